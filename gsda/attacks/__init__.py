@@ -1,0 +1,1 @@
+"""One engine and one short file for each family of attacks."""

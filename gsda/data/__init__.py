@@ -1,0 +1,1 @@
+"""File readers, data sets and adversarial sets."""

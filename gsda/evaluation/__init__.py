@@ -1,0 +1,1 @@
+"""Saved clouds in, records out."""

@@ -1,0 +1,1 @@
+"""Distances, normals, rigid transforms and random draws for batches of clouds."""

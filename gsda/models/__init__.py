@@ -1,0 +1,1 @@
+"""The victims, one file each, and their weight files."""

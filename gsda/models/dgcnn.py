@@ -1,0 +1,35 @@
+"""DGCNN (Wang et al., ACM TOG 2019)."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gsda import kernels
+from gsda.models.layers import Dense, Victim, head, narrowed
+
+
+class DGCNN(Victim):
+    def __init__(self, classes: int, width: float = 1, points: int = 1024) -> None:
+        super().__init__()
+        *widths, whole, a, b = narrowed(width, 64, 64, 128, 256, 1024, 512, 256)
+        self.edges: Any = nn.ModuleList(
+            Dense(2 * i, o, bias=False, slope=0.2) for i, o in pairwise([3, *widths])
+        )
+        self.last = Dense(sum(widths), whole, bias=False, slope=0.2)
+        self.head: Any = head([2 * whole, a, b, classes], 0.5 * min(width, 1), slope=0.2)
+        self.head[0].linear.bias = None
+
+    def forward(self, points: Tensor) -> Tensor:
+        x, levels = points, []
+        for layer in self.edges:
+            x = layer.on_edges(x, kernels.knn(x, x, 20), x, x, pool=True)
+            levels.append(x)
+        x = self.last(torch.cat(levels, 2))
+        if self.last.fused:
+            everyone = torch.arange(x.shape[1], device=x.device).expand(len(x), 1, -1)
+            largest = kernels.gather_max(x, everyone)[:, 0]
+        else:
+            largest = x.max(1).values
+        return self.head(torch.cat([largest, x.sum(1) / x.shape[1]], 1))

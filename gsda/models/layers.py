@@ -1,0 +1,240 @@
+"""The layers that all victims are made of, each with a plain and a fused way to the same result.
+
+The plain way is the textbook's, and judges every table. The fused way folds batch normalisation
+into the weights, applies a layer on edges to their end points instead, and pools inside the
+product. It serves training too, since a linear map's batch statistics follow from its input's.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gsda import kernels
+
+Statistics = tuple[Tensor, Tensor, int]  # mean, variance, number of rows
+
+
+class Dense(nn.Module):
+    """Linear, batch normalisation and a ReLU of the given slope (1 for none), on the last axis."""
+
+    def __init__(
+        self, inputs: int, outputs: int, *, bias: bool = True, norm: bool = True, slope: float = 0
+    ) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs, bias)
+        self.norm = nn.BatchNorm1d(outputs) if norm else None
+        self.slope = slope
+        self.fused = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        outputs, inputs = self.linear.weight.shape
+        if self.fused and self.norm and inputs <= outputs and len(rows) > 16 * inputs:
+            y = F.linear(rows, *self._folded(rows))
+        else:
+            y = self.norm(self.linear(rows)) if self.norm else self.linear(rows)
+        return self._activated(y).view(*x.shape[:-1], outputs)
+
+    def pooled(self, x: Tensor) -> Tensor:
+        """The maximum of `self(x)` over the last axis but one."""
+        if not self.fused:
+            return self(x).max(-2).values
+        weight, bias = self._folded(x.reshape(-1, x.shape[-1]))
+        return self._activated(kernels.linear_max(x, weight) + bias)
+
+    def on_edges(
+        self, source: Tensor, index: Tensor, origin: Tensor, extra: Tensor | None = None,
+        *, pool: bool = False,
+    ) -> Tensor:  # fmt: skip
+        """The layer on [source[index] - origin, extra], or with `pool` its maximum over K.
+
+        `source` is (B, N, C) and `index` (B, Q, K). `origin` and `extra` have a row for each of
+        the Q centres, and `origin` may cover just the first channels.
+        """
+        channels, weight = source.shape[2], self.linear.weight
+        if not self.fused:
+            origin = F.pad(origin, (0, channels - origin.shape[2]))
+            edges = kernels.gather(source, index) - origin[:, :, None]
+            if extra is not None:
+                edges = torch.cat([edges, extra[:, :, None].expand_as(edges)], 3)
+            return self.pooled(edges) if pool else self(edges)
+        far = F.linear(source, weight[:, :channels])
+        if extra is origin:
+            near = F.linear(origin, weight[:, channels:] - weight[:, :channels])
+        else:
+            near = F.linear(origin, -weight[:, : origin.shape[2]])
+            near = near if extra is None else near + F.linear(extra, weight[:, channels:])
+        scale, shift = self._affine(lambda: edge_statistics(far, near, index))
+        far, near = (far, near + shift) if scale is None else (far * scale, near * scale + shift)
+        if pool:
+            return self._activated(kernels.gather_max(far, index) + near)
+        return kernels.relu_on_edges(far, near, index)
+
+    def freeze(self) -> None:
+        """Fold the running statistics into the weights, for good."""
+        weight, bias = self.eval()._folded(torch.empty(0))
+        self.linear.weight, self.linear.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.norm, self.fused = None, True
+
+    def _activated(self, y: Tensor) -> Tensor:
+        if self.slope == 1:
+            return y
+        return F.leaky_relu(y, self.slope, True) if self.slope else F.relu(y, True)
+
+    def _folded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        weight = self.linear.weight
+
+        def statistics() -> Statistics:
+            mean, covariance = _Moments.apply(rows)
+            return weight @ mean, (weight @ covariance * weight).sum(1), len(rows)
+
+        scale, shift = self._affine(statistics)
+        return weight if scale is None else weight * scale[:, None], shift
+
+    def _affine(self, statistics: Callable[[], Statistics]) -> tuple[Tensor | None, Tensor]:
+        """What bias and normalisation do to the bare product, whose `statistics` training needs."""
+        norm: Any = self.norm
+        bias = self.linear.bias
+        bias = torch.zeros_like(self.linear.weight[:, 0]) if bias is None else bias
+        if norm is None:
+            return None, bias
+        if self.training:
+            mean, variance, count = statistics()
+            variance = variance.clamp(min=0)
+            with torch.no_grad():
+                norm.running_mean.lerp_(mean + bias, norm.momentum)
+                norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
+                norm.num_batches_tracked += 1
+        else:
+            mean, variance = norm.running_mean - bias, norm.running_var
+        scale = norm.weight * (variance + norm.eps).rsqrt()
+        return scale, norm.bias - mean * scale
+
+
+class _Moments(torch.autograd.Function):
+    """Mean and covariance of rows, with one product in each direction."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
+        mean = rows.mean(0)
+        ctx.save_for_backward(rows, mean)
+        return mean, rows.T @ rows / len(rows) - mean.outer(mean)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        rows, mean = ctx.saved_tensors
+        both = (grads[1] + grads[1].T) / len(rows)
+        return torch.addmm(grads[0] / len(rows) - mean @ both, rows, both)
+
+
+def edge_statistics(far: Tensor, near: Tensor, index: Tensor) -> Statistics:
+    """Per-channel statistics of far[index] + near over all edges, without forming them."""
+    uses = torch.zeros_like(far[..., 0])
+    uses.scatter_add_(1, index.flatten(1), torch.ones_like(index, dtype=far.dtype).flatten(1))
+    count, k = index.numel(), index.shape[2]
+    sums = kernels.gather_sum(far, index)
+    totals = torch.add(sums, near, alpha=k)
+    mean = totals.sum((0, 1)) / count
+    squares = uses.flatten() @ (far * far).flatten(0, 1) + (near * (sums + totals)).sum((0, 1))
+    return mean, squares / count - mean * mean, count
+
+
+class Stack(nn.Sequential):
+    """Dense layers of the given widths, the first being the input's."""
+
+    def __init__(self, widths: Iterable[int], **options: Any) -> None:
+        super().__init__(*(Dense(a, b, **options) for a, b in pairwise(widths)))
+
+    def pooled(self, x: Tensor, start: int = 0) -> Tensor:
+        *hidden, last = list(self)[start:]
+        for layer in hidden:
+            x = layer(x)
+        return last.pooled(x)  # type: ignore[operator]
+
+
+class SetAbstraction(nn.Module):
+    """PointNet++'s level: sample centres, group in a ball (or the k nearest), map and pool."""
+
+    def __init__(
+        self, widths: list[int], centres: int, k: int, radius: float | None, **options: Any
+    ) -> None:
+        super().__init__()
+        self.layers = Stack([3 + widths[0], *widths[1:]], **options)
+        self.centres, self.k, self.radius = centres, k, radius
+
+    def forward(self, points: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
+        centres = kernels.gather(points, kernels.farthest_points(points, self.centres))
+        if self.radius is None:
+            index = kernels.knn(centres, points, self.k)
+        else:
+            index = kernels.ball_query(centres, points, self.radius, self.k)
+        source = points if features is None else torch.cat([points, features], 2)
+        first: Any = self.layers[0]
+        return centres, self.layers.pooled(first.on_edges(source, index, centres), start=1)
+
+
+def head(widths: list[int], dropout: float, **options: Any) -> nn.Sequential:
+    """A classifier: dense layers with dropout, then a linear map to the last of `widths`."""
+    hidden = [part for layer in Stack(widths[:-1], **options) for part in (layer, nn.Dropout(dropout))]
+    return nn.Sequential(*hidden, nn.Linear(*widths[-2:]))
+
+
+def narrowed(width: float, *channels: int) -> list[int]:
+    return [max(min(c, 16), round(c * width)) for c in channels]
+
+
+class Victim(nn.Module):
+    """A classifier of ours, from clouds (B, N, 3) to logits.
+
+    Constructors take `classes`, `width`, which scales channels and dropout, and `points`, the
+    size of cloud that sampling layers are laid out for. Clouds of any size are accepted.
+    """
+
+    def training_pass(self, points: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Logits, and whatever training adds to the classification loss."""
+        return self(points), 0.0
+
+
+def _dense_layers(model: nn.Module) -> list[Dense]:
+    return [layer for layer in model.modules() if isinstance(layer, Dense)]
+
+
+def frozen(model: nn.Module) -> nn.Module:
+    """A fused copy of `model` for evaluation; `model` itself if it has none of our layers."""
+    if not _dense_layers(model):
+        return model
+    model = copy.deepcopy(model).eval()
+    for layer in _dense_layers(model):
+        layer.freeze()
+    return model.requires_grad_(False)
+
+
+@contextmanager
+def fused(model: nn.Module) -> Iterator[None]:
+    """Run `model`'s layers the fused way within the block, with their weights still trainable."""
+    layers = [layer for layer in _dense_layers(model) if not layer.fused]
+    try:
+        for layer in layers:
+            layer.fused = True
+        yield
+    finally:
+        for layer in layers:
+            layer.fused = False
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put `model` in evaluation mode within the block, and each part back as it was after."""
+    modes = [(part, part.training) for part in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training

@@ -1,0 +1,62 @@
+"""PointNet (Qi et al., CVPR 2017), with input and feature transforms."""
+
+import torch
+from torch import Tensor, nn
+
+from gsda.models.layers import Dense, Stack, Victim, narrowed
+
+
+class TNet(nn.Module):
+    """Predicts a matrix by which its input's rows are to be multiplied."""
+
+    def __init__(self, size: int, width: float) -> None:
+        super().__init__()
+        widths = narrowed(width, 64, 128, 1024, 512, 256)
+        self.local = Stack([size, *widths[:3]])
+        self.whole = Stack(widths[2:])
+        self.matrix = nn.Linear(widths[-1], size * size)
+        nn.init.zeros_(self.matrix.weight)  # start as the identity
+        nn.init.zeros_(self.matrix.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        size = x.shape[2]
+        change = self.matrix(self.whole(self.local.pooled(x))).view(-1, size, size)
+        return change + torch.eye(size, device=x.device)
+
+
+class PointNet(Victim):
+    def __init__(
+        self, classes: int, width: float = 1, points: int = 1024, feature_transform: bool = True
+    ) -> None:
+        super().__init__()
+        a, b, c, d, e = narrowed(width, 64, 128, 1024, 512, 256)
+        self.input_transform = TNet(3, width)
+        self.embed = Dense(3, a)
+        self.feature_transform = TNet(a, width) if feature_transform else None
+        self.hidden = Dense(a, b)
+        self.last = Dense(b, c, slope=1)
+        self.head = nn.Sequential(
+            Dense(c, d),
+            nn.Linear(d, e),
+            nn.Dropout(0.4 * min(width, 1)),
+            nn.BatchNorm1d(e),
+            nn.ReLU(),
+            nn.Linear(e, classes),
+        )
+
+    def _logits(self, points: Tensor) -> tuple[Tensor, Tensor | None]:
+        x, matrix = self.embed(points @ self.input_transform(points)), None
+        if self.feature_transform:
+            matrix = self.feature_transform(x)
+            x = x @ matrix
+        return self.head(self.last.pooled(self.hidden(x))), matrix
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self._logits(points)[0]
+
+    def training_pass(self, points: Tensor) -> tuple[Tensor, Tensor | float]:
+        logits, matrix = self._logits(points)
+        if matrix is None:
+            return logits, 0.0
+        skew = matrix @ matrix.mT - torch.eye(matrix.shape[1], device=matrix.device)
+        return logits, 0.001 * torch.linalg.matrix_norm(skew).mean()

@@ -1,0 +1,1 @@
+"""Records in; statistics, tables, figures and claims out. Never imports torch."""

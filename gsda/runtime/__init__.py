@@ -1,0 +1,1 @@
+"""What long jobs share: safe files, progress, devices and batches."""

@@ -1,0 +1,66 @@
+"""Work in batches that fit the device."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+from gsda.runtime.progress import log
+
+T = TypeVar("T")
+
+# On a CPU the batch is fixed, so that runs repeat exactly, and small enough to stay in cache.
+CPU_POINTS = 16_384
+# A first guess for a GPU: what DGCNN's backward pass holds. Heavier models shrink from there.
+GPU_BYTES_PER_POINT = 32_768
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def batch_size(points: int, device: torch.device, cpu_batch: int | None = None) -> int:
+    """How many clouds of this many points to take at once."""
+    if device.type == "cuda":
+        free, _ = torch.cuda.mem_get_info(device)
+        return max(1, free // 2 // (points * (GPU_BYTES_PER_POINT + 8 * points)))
+    return cpu_batch or max(1, min(CPU_POINTS // points, 2**27 // points**2))
+
+
+def in_batches(work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:
+    """Call `work` on consecutive slices, halving their size whenever the GPU's memory runs out."""
+    while start < stop:
+        rows = slice(start, min(start + size, stop))
+        try:
+            result = work(rows)
+        except torch.OutOfMemoryError:
+            size = (rows.stop - start) // 2
+            if not size:
+                raise
+            log.warning("out of GPU memory; going on with batches of %d", size)
+            continue
+        yield result
+        start = rows.stop
+
+
+def mapped(function: Callable[..., torch.Tensor], *clouds: torch.Tensor) -> torch.Tensor:
+    """`function` of equally long tensors, the first being clouds, evaluated in batches."""
+    first = clouds[0]
+    size = batch_size(first.shape[1], first.device)
+    parts = in_batches(lambda rows: function(*(c[rows] for c in clouds)), len(first), size)
+    return torch.cat(list(parts))
+
+
+@contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    """Allow or forbid a GPU's reduced-precision products within the block."""
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "tf32" if allowed else "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
