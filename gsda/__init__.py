@@ -7,6 +7,8 @@ accepted too. Names load on first use, so importing the package does not import 
 from importlib import import_module
 from typing import Any
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "InputError": "settings.errors",
     "attack": "attacks.runner",

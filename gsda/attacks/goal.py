@@ -9,12 +9,23 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Goal:
-    classes: Tensor  # the targets, or without them the labels
-    targeted: bool
+    labels: Tensor
+    targets: Tensor | None = None
     margin: float = 0.0  # by how much the wanted logit must lead
 
+    @property
+    def targeted(self) -> bool:
+        return self.targets is not None
+
+    def part(self, rows: slice, device: torch.device, margin: float) -> "Goal":
+        targets = None if self.targets is None else self.targets[rows].to(device)
+        return Goal(self.labels[rows].to(device), targets, margin)
+
+    def met(self, predicted: Tensor) -> Tensor:
+        return predicted != self.labels if self.targets is None else predicted == self.targets
+
     def _split(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        index = self.classes[:, None]
+        index = (self.labels if self.targets is None else self.targets)[:, None]
         return logits.gather(1, index)[:, 0], logits.scatter(1, index, -torch.inf)
 
     def lead(self, logits: Tensor) -> Tensor:

@@ -1,1 +1,85 @@
-"""placeholder"""
+"""GSDA-min, our addition: the least distortion in one pass, with nothing to tune per model.
+
+The change is held inside an l2 ball that shrinks while the attack succeeds and grows while it
+fails, as in DDN (Rony et al., CVPR 2019). Steps are normalised and in proportion to that radius,
+so neither the scale of the logits nor the difficulty of the shape matters.
+"""
+
+import torch
+from torch import Tensor
+
+from gsda.attacks.engine import Best, Problem, masked_copy
+from gsda.geometry.clouds import PAPER_POINTS
+from gsda.geometry.distances import gaps, l2, unit
+from gsda.spectral import Basis
+
+_STRETCHES = 12  # each ends with a pass of the plain model
+_RATE = 0.2, 0.01  # the step over the radius, first and last
+_SHRINK = 0.06, 0.003  # the radius's relative change, first and last
+_SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
+
+
+def gsda_min(
+    problem: Problem, *, steps: int, k: int, keep: int | None, low_band: float, chamfer: float,
+    hausdorff: float,
+) -> Tensor:  # fmt: skip
+    """Weighs l2^2, `low_band` times the low band's, the Chamfer sum and the largest move squared."""
+    clean, goal = problem.points, problem.goal
+    density = clean.shape[1] / PAPER_POINTS
+    basis = Basis.of(clean, k)
+    damping = basis.band("low", keep) * low_band / (1 + low_band)
+    best, current = Best(clean), Best(clean)
+    # `pull` gathers the gradients; `change` is what is left of it once its peaks are clipped.
+    pull = 1e-4 * problem.draws.normal(*clean.shape[1:])
+    change, done = pull.clone(), clean.new_zeros(())
+    radius = torch.full_like(clean[:, :1, :1], 0.05)
+    seeking = torch.ones_like(radius, dtype=torch.bool)
+    haste = max(1.0, 200 / steps)  # a short run cannot spend 60 steps on growing
+
+    def step() -> None:
+        points = (clean + change).requires_grad_()
+        logits, outward = problem.model(points), gaps(points, clean)
+        both_ways = outward.sum(1) + gaps(clean, points).sum(1)
+        (towards_goal,) = torch.autograd.grad(goal.log_odds(logits, sharpness=5).sum(), points)
+        (off_cloud,) = torch.autograd.grad(both_ways.sum() / 4, points)
+        with torch.no_grad():
+            size, reached = l2(change), goal.reached(logits)
+            largest = hausdorff * density * outward.amax(1)
+            current.offer(points, size**2 + chamfer * both_ways + largest, reached)
+
+            done.add_(1 / steps)
+            rate, shrink = (first * (last / first) ** done for first, last in (_RATE, _SHRINK))
+            size, reached = size[:, None, None], reached[:, None, None]
+            seeking.logical_and_(~reached)
+            grown = (size.clamp(min=0.05) * _SEEKING_GROWTH**haste).where(seeking, radius * (1 + shrink))
+            radius.copy_((radius.minimum(size) * (1 - shrink)).where(reached, grown))
+
+            # Long strides only add noise, which sampling and neighbour search amplify.
+            stride = (_SEEKING_RATE * haste * radius.clamp(max=density**0.5)).where(seeking, rate * radius)
+            direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
+            pull.add_(stride * (direction - chamfer * off_cloud / radius))
+            clipped = _clipped(pull, hausdorff * density)
+            factor = radius / l2(clipped)[:, None, None].maximum(radius)
+            change.copy_(clipped * factor)
+            pull.mul_(factor)
+
+    for stretch, part in enumerate(torch.arange(steps).tensor_split(min(_STRETCHES, steps))):
+        problem.repeat(step, len(part), len(part) / steps)
+        best.adopt(current, problem)
+        if 3 * stretch >= _STRETCHES:  # go on from the best so far
+            masked_copy(change, best.found, best.points - clean)
+            masked_copy(radius, best.found, l2(change)[:, None, None])
+    return best.result(clean + change)
+
+
+def _clipped(moves: Tensor, weight: float) -> Tensor:
+    """The nearest displacement under a penalty of `weight` times its longest move squared.
+
+    All moves are cut to the one length c at which what is cut off adds up to `weight` times c.
+    """
+    lengths = moves.norm(dim=2, keepdim=True)
+    cap = torch.zeros_like(lengths[:, :1])
+    for _ in range(5):
+        over = lengths >= cap
+        cap = (lengths * over).sum(1, keepdim=True) / (weight + over.sum(1, keepdim=True))
+    return moves * (cap / lengths.maximum(cap).clamp(min=1e-20))

@@ -1,7 +1,7 @@
 """From any model and clouds to judged adversarial clouds: checks, batches and the last word."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def attack(
     goal = checked_goal(model, clouds, labels, targets)
     found = torch.cat(list(attack_batches(model, clouds, goal, chosen, options, seed, batch)))
     predicted = logits_of(model, found).argmax(1)
-    success = (predicted == goal.classes) == goal.targeted
+    success = goal.met(predicted)
     if np.ndim(points) == 2:
         return Result(found[0], success[0], predicted[0])
     return Result(found, success, predicted)
@@ -61,11 +61,11 @@ def checked_goal(model: nn.Module, clouds: Tensor, labels: Any, targets: Any) ->
     classes = check_model(model, clouds[:2])
     labels = _as_classes("labels", labels, clouds, classes)
     if targets is None:
-        return Goal(labels, targeted=False)
+        return Goal(labels)
     targets = _as_classes("targets", targets, clouds, classes)
     if (same := (targets == labels).nonzero()).numel():
         raise InputError(f"targets: the target of cloud {int(same[0])} equals its label")
-    return Goal(targets, targeted=True)
+    return Goal(labels, targets)
 
 
 def attack_batches(
@@ -81,7 +81,7 @@ def attack_batches(
 
     def work(rows: slice) -> Tensor:
         points = clouds[rows].to(device)
-        aim = replace(goal, classes=goal.classes[rows].to(device), margin=margin)
+        aim = goal.part(rows, device, margin)
         problem = Problem(
             points, aim, fast, plain, Draws(points, seed), replay,
             tick=lambda share: bar.update(share * len(points)),

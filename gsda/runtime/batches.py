@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 
+from gsda.runtime.machine import processor
 from gsda.runtime.progress import log
 
 T = TypeVar("T")
@@ -18,6 +19,10 @@ GPU_BYTES_PER_POINT = 32_768
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_name() -> str:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
 
 
 def batch_size(points: int, device: torch.device, cpu_batch: int | None = None) -> int:

@@ -92,7 +92,7 @@ ATTACKS = {
                       epsilon=3.0, band="all"),
     "gsda": _attack("spectral:gsda", "GSDA", **_SPECTRAL, epsilon=3.0),
     "gsda-min": _attack("minimal:gsda_min", "GSDA-min (ours)", steps=480, k=10, keep=None,
-                        low_band=2.0, chamfer=3000.0, hausdorff=300.0),
+                        low_band=0.1, chamfer=0.3, hausdorff=90.0),
     "geoa3": _attack("geoa3:geoa3", "GeoA3", **_SEARCH, k=16, chamfer=1.0, hausdorff=0.1,
                      curvature=1.0),
     "3d-adv": _attack("adv3d:add_points", "3D-ADV", **_SEARCH | {"beta1": 5e3}, beta1_max=4e4,
@@ -118,6 +118,7 @@ DEFENSES = {
     "srs": _defense("srs:srs", "SRS", {"drop": None}, random=True),
     "sor": _defense("sor:sor", "SOR", {"k": 2, "alpha": 1.1}),
     "lowpass": _defense("lowpass:filtered", "Low-pass", {"keep": None, "k": 10}),
+    "normalise": Method("gsda.geometry.clouds:to_unit_ball", "Renormalise"),
     "dup-net": _defense(
         "dup_net:PUNet", "DUP-Net", {"k": 2, "alpha": 1.1}, random=True, trained="network",
         note="DUP-Net's upsampler predicts offsets and learns from halves of the training clouds "
@@ -152,3 +153,28 @@ def find(kind: str, table: Mapping[str, Method], name: str) -> Method:
     if name not in table:
         raise unknown(kind, name, table)
     return table[name]
+
+
+# Each table and figure, with the experiments whose records it shows.
+TABLES = {
+    "table7": ["table7"],
+    "table7-confident": ["table7"],
+    "table7-distortion": ["table7"],
+    "table8": ["table8"],
+    "comparison": ["comparison"],
+    "transfer": ["transfer"],
+    "defenses": ["defenses"],
+    "budgets": ["defenses"],
+    "learned": ["defenses"],
+    "certified": ["defenses"],
+    "transforms": ["transforms"],
+    "ablation": ["ablation"],
+    "claims": ["table7", "table8", "comparison", "transforms"],
+}
+FIGURES = {
+    "bands": ["examples"],
+    "examples": ["examples"],
+    "energy": ["comparison"],
+    "success": ["comparison"],
+    "training": ["table8"],
+}

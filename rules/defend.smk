@@ -1,0 +1,18 @@
+rule train_defense:
+    """The network of DUP-Net or IF-Defense."""
+    input:
+        get_inputs("restorer"),
+    output:
+        RESULTS + "/seed{seed}/{defense}.safetensors",
+    log:
+        LOGS + "/train/{defense}.seed{seed}.log",
+    conda:
+        ENVIRONMENT
+    threads: THREADS
+    resources:
+        hardware_cores=THREADS,
+        gpu=1,
+    params:
+        job=get_description("restorer"),
+    script:
+        "../scripts/train_defense.py"

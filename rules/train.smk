@@ -1,0 +1,18 @@
+rule train:
+    """One victim under one training."""
+    input:
+        get_inputs("train"),
+    output:
+        VICTIM + "/{training}.safetensors",
+    log:
+        LOGS + "/train/{victim}.{training}.seed{seed}.log",
+    conda:
+        ENVIRONMENT
+    threads: THREADS
+    resources:
+        hardware_cores=THREADS,
+        gpu=1,
+    params:
+        job=get_description("train"),
+    script:
+        "../scripts/train.py"
