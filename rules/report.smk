@@ -94,6 +94,6 @@ for name, files in get_targets().items():
     rule:
         name:
             name
-        localrule: True
         input:
             files,
+        localrule: True

@@ -1,6 +1,7 @@
 from gsda.runtime.job import running
 from gsda.settings.jobs import AttackJob
-from gsda.stages.attack import attack
 
 with running(snakemake.log[0], gpu=True):
+    from gsda.stages.attack import attack
+
     attack(AttackJob.model_validate_json(snakemake.params.job), snakemake.output[0])

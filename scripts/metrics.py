@@ -1,5 +1,6 @@
 from gsda.runtime.job import running
-from gsda.stages.report import metrics
 
 with running(snakemake.log[0]):
+    from gsda.stages.report import metrics
+
     metrics(snakemake.input, snakemake.output[0])

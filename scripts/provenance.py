@@ -1,7 +1,8 @@
 import json
 
 from gsda.runtime.job import running
-from gsda.stages.provenance import describe
 
 with running(snakemake.log[0]):
+    from gsda.stages.provenance import describe
+
     describe(json.loads(snakemake.params.study), **snakemake.input, output=snakemake.output[0])

@@ -1,5 +1,6 @@
 from gsda.runtime.job import running
-from gsda.stages.report import figure
 
 with running(snakemake.log[0]):
+    from gsda.stages.report import figure
+
     figure(snakemake.wildcards.figure, snakemake.input, snakemake.output)

@@ -12,9 +12,15 @@ from gsda.spectral import Basis
 
 
 def aof(
-    problem: Problem, *, k: int, keep: int | None, gamma: float, kappa: float, epsilon: float,
+    problem: Problem,
+    *,
+    k: int,
+    keep: int | None,
+    gamma: float,
+    kappa: float,
+    epsilon: float,
     **schedule: Any,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     clean, goal = problem.points, problem.goal
     basis = Basis.of(clean, min(k, clean.shape[1]), gaussian=True)
     band = basis.band("low", keep or scaled_count(100, clean.shape[1]))
@@ -28,6 +34,10 @@ def aof(
         return Trial(points, loss, l2(change), goal.reached(whole) & goal.reached(low))
 
     return search(
-        problem, [torch.zeros_like(clean)], trial, noise=1e-7,
-        project=lambda change: change.copy_(within(change, epsilon, dim=2)), **schedule,
-    )  # fmt: skip
+        problem,
+        [torch.zeros_like(clean)],
+        trial,
+        noise=1e-7,
+        project=lambda change: change.copy_(within(change, epsilon, dim=2)),
+        **schedule,
+    )

@@ -8,9 +8,16 @@ from gsda.geometry.distances import gaps, outliers, within
 
 
 def knn(
-    problem: Problem, *, steps: int, lr: float, kappa: float, epsilon: float, k: int, alpha: float,
+    problem: Problem,
+    *,
+    steps: int,
+    lr: float,
+    kappa: float,
+    epsilon: float,
+    k: int,
+    alpha: float,
     chamfer: float,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """Returns the last iterate. Clouds carry no oriented normals, so points may move inward."""
     clean = problem.points
 
@@ -22,6 +29,13 @@ def knn(
         return Trial(points, loss, distance, torch.zeros_like(loss, dtype=torch.bool))
 
     return search(
-        problem, [torch.zeros_like(clean)], trial, rounds=1, steps=steps, lr=lr, beta1=1.0,
-        noise=1e-7, project=lambda change: change.copy_(within(change, epsilon, dim=2)),
-    )  # fmt: skip
+        problem,
+        [torch.zeros_like(clean)],
+        trial,
+        rounds=1,
+        steps=steps,
+        lr=lr,
+        beta1=1.0,
+        noise=1e-7,
+        project=lambda change: change.copy_(within(change, epsilon, dim=2)),
+    )

@@ -20,10 +20,16 @@ _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
 
 
 def gsda_min(
-    problem: Problem, *, steps: int, k: int, keep: int | None, low_band: float, chamfer: float,
+    problem: Problem,
+    *,
+    steps: int,
+    k: int,
+    keep: int | None,
+    low_band: float,
+    chamfer: float,
     hausdorff: float,
-) -> Tensor:  # fmt: skip
-    """Weighs l2^2, `low_band` times the low band's, the Chamfer sum and the largest move squared."""
+) -> Tensor:
+    """The options weigh the low band, the Chamfer sum and the longest move against l2, squared."""
     clean, goal = problem.points, problem.goal
     density = clean.shape[1] / PAPER_POINTS
     basis = Basis.of(clean, k)
@@ -51,13 +57,17 @@ def gsda_min(
             rate, shrink = (first * (last / first) ** done for first, last in (_RATE, _SHRINK))
             size, reached = size[:, None, None], reached[:, None, None]
             seeking.logical_and_(~reached)
-            grown = (size.clamp(min=0.05) * _SEEKING_GROWTH**haste).where(seeking, radius * (1 + shrink))
+            grown = (size.clamp(min=0.05) * _SEEKING_GROWTH**haste).where(
+                seeking, radius * (1 + shrink)
+            )
             radius.copy_((radius.minimum(size) * (1 - shrink)).where(reached, grown))
 
             # Long strides only add noise, which sampling and neighbour search amplify.
-            stride = (_SEEKING_RATE * haste * radius.clamp(max=density**0.5)).where(seeking, rate * radius)
+            stride = (_SEEKING_RATE * haste * radius.clamp(max=density**0.5)).where(
+                seeking, rate * radius
+            )
             direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
-            pull.add_(stride * (direction - chamfer * off_cloud / radius))
+            pull.add_(stride * (direction - ~seeking * chamfer * off_cloud / radius))
             clipped = _clipped(pull, hausdorff * density)
             factor = radius / l2(clipped)[:, None, None].maximum(radius)
             change.copy_(clipped * factor)

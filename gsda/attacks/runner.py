@@ -69,9 +69,17 @@ def checked_goal(model: nn.Module, clouds: Tensor, labels: Any, targets: Any) ->
 
 
 def attack_batches(
-    model: nn.Module, clouds: Tensor, goal: Goal, method: Method, options: Options, seed: int,
-    cpu_batch: int | None = None, *, start: int = 0, label: str = "",
-) -> Iterator[Tensor]:  # fmt: skip
+    model: nn.Module,
+    clouds: Tensor,
+    goal: Goal,
+    method: Method,
+    options: Options,
+    seed: int,
+    cpu_batch: int | None = None,
+    *,
+    start: int = 0,
+    label: str = "",
+) -> Iterator[Tensor]:
     """The adversarial clouds from `start` on, batch by batch."""
     run, options, device = method.load(), dict(options), device_of(model, clouds)
     margin = options.pop("margin", 0.0)
@@ -83,9 +91,14 @@ def attack_batches(
         points = clouds[rows].to(device)
         aim = goal.part(rows, device, margin)
         problem = Problem(
-            points, aim, fast, plain, Draws(points, seed), replay,
+            points,
+            aim,
+            fast,
+            plain,
+            Draws(points, seed),
+            replay,
             tick=lambda share: bar.update(share * len(points)),
-        )  # fmt: skip
+        )
         with evaluating(plain), torch.enable_grad(), tf32(True):
             found = run(problem, **options)
         found = as_clouds(found, f"the result of {method.label}", fewest=1)
@@ -111,7 +124,9 @@ def check_model(model: nn.Module, clouds: Tensor) -> int:
             raise
         except RuntimeError as error:
             reason = str(error).splitlines()[0]
-            raise InputError(f"model fails on float32 clouds {tuple(points.shape)}: {reason}") from error
+            raise InputError(
+                f"model fails on float32 clouds {tuple(points.shape)}: {reason}"
+            ) from error
         if not isinstance(logits, Tensor) or logits.shape[:-1] != points.shape[:1]:
             raise InputError("model must return one tensor of logits, of shape (batch, classes)")
         if not logits.isfinite().all():

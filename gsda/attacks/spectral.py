@@ -19,9 +19,18 @@ def _distance(points: Tensor, clean: Tensor, chamfer: float, hausdorff: float) -
 
 
 def gsda_plus(
-    problem: Problem, *, k: int, keep: int | None, terms: int, band: str, epsilon: float,
-    beta2: float, chamfer: float, hausdorff: float, **schedule: Any,
-) -> Tensor:  # fmt: skip
+    problem: Problem,
+    *,
+    k: int,
+    keep: int | None,
+    terms: int,
+    band: str,
+    epsilon: float,
+    beta2: float,
+    chamfer: float,
+    hausdorff: float,
+    **schedule: Any,
+) -> Tensor:
     """X' = w * h(lambda) * X within `epsilon` of X, with beta2 on the low band's change."""
     clean = problem.points
     basis = Basis.of(clean, k)

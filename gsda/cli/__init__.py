@@ -13,20 +13,30 @@ from gsda.settings.errors import InputError
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="weights from a run, or a public checkpoint")
     add = parser.add_argument_group("a third party's model").add_argument
-    add("--classes", type=Path, metavar="FILE", help="class names, one a line, in the logits' order")
+    add(
+        "--classes", type=Path, metavar="FILE", help="class names, one a line, in the logits' order"
+    )
     add("--code", metavar="MODULE:CALLABLE", help="builds the model from the number of classes")
     add("--channels-first", action="store_true", help="the model takes (batch, 3, points)")
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--points", type=int, help="points taken from a file (default: up to the model's, or 1,024)")
+    add(
+        "--points", type=int, help="points taken from a file (default: up to the model's, or 1,024)"
+    )
     add("--up", choices=["y", "z"], default="y", help="the files' up axis (default: y)")
 
 
 def _add_settings(parser: argparse.ArgumentParser, example: str) -> None:
     add = parser.add_argument
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help=f"an option, as in {example}")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"an option, as in {example}",
+    )
     add("--seed", type=int, default=0)
 
 
@@ -66,7 +76,9 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", "write a run's adversarial set as IF-Defense's .npz or as PLY")
     export.add_argument("shards", type=Path, nargs="+", help="the set's .h5 files")
-    export.add_argument("-o", "--out", type=Path, required=True, help="NAME.npz, or a folder for PLY")
+    export.add_argument(
+        "-o", "--out", type=Path, required=True, help="NAME.npz, or a folder for PLY"
+    )
     export.add_argument("--name", help="which set, of a file that holds several")
 
     init = command("init", "lay out a study in which `snakemake --cores 8 report` works")

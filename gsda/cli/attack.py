@@ -28,7 +28,9 @@ def run(options: Namespace) -> None:
     classes, files = victim.classes, [Framed.read(path, options, victim) for path in options.files]
     # Whoever reads the results will normalise them again, so they are made to survive that.
     model = defended(victim, "normalise")
-    predicted = by_size(lambda clouds: logits_of(model, clouds), [f.cloud[0] for f in files]).argmax(1)
+    predicted = by_size(
+        lambda clouds: logits_of(model, clouds), [f.cloud[0] for f in files]
+    ).argmax(1)
     labels = _filled(predicted, options.label, classes) if options.label else predicted
     targets = _filled(predicted, options.target, classes) if options.target else None
     if targets is not None and (labels == targets).any():
@@ -36,10 +38,13 @@ def run(options: Namespace) -> None:
         raise InputError(f"{path}: the target {options.target!r} equals its label")
 
     rows: dict[int, dict[str, Any]] = {}
-    shapes = []
+    shapes: list[dict[str, Any]] = []
     for size in dict.fromkeys(file.cloud.shape[1] for file in files):
         group = [i for i, file in enumerate(files) if file.cloud.shape[1] == size]
-        clean, aims = torch.cat([files[i].cloud for i in group]), None if targets is None else targets[group]
+        clean, aims = (
+            torch.cat([files[i].cloud for i in group]),
+            None if targets is None else targets[group],
+        )
         result = attack(model, clean, labels[group], options.method, aims, options.seed, **settings)
         measured = distances(result.points, clean)
         for j, i in enumerate(group):
@@ -55,7 +60,9 @@ def run(options: Namespace) -> None:
             }
             if len(shapes) < 4:
                 clouds = pictured(clean[j].numpy(), {options.method: result.points[j].numpy()})
-                shapes.append({"title": "{label} to {predicted}".format(**rows[i]), "clouds": clouds})
+                shapes.append(
+                    {"title": "{label} to {predicted}".format(**rows[i]), "clouds": clouds}
+                )
     summary = pd.DataFrame([rows[i] for i in sorted(rows)])
     write_text(options.out / "summary.csv", to_csv(summary))
     save_figure("examples", {"shapes": shapes}, options.out / "attack.png")
@@ -72,8 +79,12 @@ def _filled(like: torch.Tensor, name: str, classes: list[str]) -> torch.Tensor:
 def _stems(files: list[Path], folder: Path) -> list[Path]:
     """A distinct start of a file name for each input, none of which is written over."""
     uses = Counter(path.stem.lower() for path in files)
-    stems = [folder / (p.stem + f".{i}" * (uses[p.stem.lower()] > 1)) for i, p in enumerate(files, 1)]
-    written = {Path(f"{s}.{kind}.ply").resolve() for s in stems for kind in ("clean", "adversarial")}
+    stems = [
+        folder / (p.stem + f".{i}" * (uses[p.stem.lower()] > 1)) for i, p in enumerate(files, 1)
+    ]
+    written = {
+        Path(f"{s}.{kind}.ply").resolve() for s in stems for kind in ("clean", "adversarial")
+    }
     written.add((folder / "summary.csv").resolve())
     if clash := [path for path in files if path.resolve() in written]:
         raise InputError(f"{clash[0]}: would be written over; choose another --out")

@@ -22,21 +22,31 @@ def run(options: Namespace) -> None:
     model = victim = model_of(options)
     if options.defense:
         settings = settings_of(options)
-        model = defended(victim, options.defense, options.seed, weights=options.defense_weights, **settings)
+        model = defended(
+            victim, options.defense, options.seed, weights=options.defense_weights, **settings
+        )
     elif options.set or options.defense_weights:
         raise InputError("--set and --defense-weights need a --defense")
     rows: list[dict[str, Any]] = []
     for path in options.files:
         if path.suffix.lower() in (".h5", ".npz"):
             found = _metrics(model, victim.classes, path, options.name)
-            rows += [{"file": str(path), "metric": name, **e._asdict()} for name, e in found.items()]
+            rows += [
+                {"file": str(path), "metric": name, **e._asdict()} for name, e in found.items()
+            ]
         else:
-            chance, best = logits_of(model, Framed.read(path, options, victim).cloud)[0].softmax(0).max(0)
-            rows.append({"file": str(path), "predicted": victim.classes[best], "probability": float(chance)})
+            chance, best = (
+                logits_of(model, Framed.read(path, options, victim).cloud)[0].softmax(0).max(0)
+            )
+            rows.append(
+                {"file": str(path), "predicted": victim.classes[best], "probability": float(chance)}
+            )
     print(to_csv(pd.DataFrame(rows)), end="")
 
 
-def _metrics(model: nn.Module, classes: list[str], path: Path, name: str | None) -> dict[str, statistics.Estimate]:
+def _metrics(
+    model: nn.Module, classes: list[str], path: Path, name: str | None
+) -> dict[str, statistics.Estimate]:
     one = import_npz(path, classes) if path.suffix.lower() == ".npz" else read_set([path], name)
     with reading(path):
         check_classes(one.classes, classes)

@@ -8,9 +8,15 @@ from pathlib import Path
 from gsda.settings.errors import InputError
 
 PARTS = (
-    "Snakefile", "config.yaml", "envs", "profiles", "report/templates", "results/published",
-    "rules", "scripts",
-)  # fmt: skip
+    "Snakefile",
+    "config.yaml",
+    "envs",
+    "profiles",
+    "report/templates",
+    "results/published",
+    "rules",
+    "scripts",
+)
 
 
 def run(options: Namespace) -> None:
@@ -18,11 +24,15 @@ def run(options: Namespace) -> None:
     # A wheel carries the workflow inside the package; a checkout has it alongside.
     source = package / "study" if (package / "study").is_dir() else package.parent
     if taken := [part for part in PARTS if (options.folder / part).exists()]:
-        raise InputError(f"{options.folder / taken[0]}: exists already, and nothing is written over")
+        raise InputError(
+            f"{options.folder / taken[0]}: exists already, and nothing is written over"
+        )
     options.folder.mkdir(parents=True, exist_ok=True)
     for part in PARTS:
         if (source / part).is_dir():
-            shutil.copytree(source / part, options.folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(
+                source / part, options.folder / part, ignore=shutil.ignore_patterns("__pycache__")
+            )
         else:
             shutil.copy(source / part, options.folder / part)
     print(f"Next: cd {shlex.quote(str(options.folder))} && snakemake --cores 8 report")

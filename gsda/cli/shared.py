@@ -23,7 +23,9 @@ def model_of(options: Namespace) -> Any:
     sys.path.append(str(Path.cwd()))
     build = partial(build_foreign, options.code, channels_first=options.channels_first)
     classes = lines_of(options.classes) if options.classes else None
-    return load_model(options.model, classes, build=build if options.code else None).to(default_device())
+    return load_model(options.model, classes, build=build if options.code else None).to(
+        default_device()
+    )
 
 
 def settings_of(options: Namespace) -> dict[str, Any]:

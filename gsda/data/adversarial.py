@@ -118,14 +118,18 @@ def write_ply(path: PathLike, points: np.ndarray, comment: str = "") -> None:
     header = ["ply", "format binary_little_endian 1.0", f"comment {comment}".strip()]
     header += [f"element vertex {len(points)}", *(f"property {kind} {axis}" for axis in "xyz")]
     with atomic(path) as scratch:
-        scratch.write_bytes("\n".join([*header, "end_header\n"]).encode() + points.astype(code).tobytes())
+        scratch.write_bytes(
+            "\n".join([*header, "end_header\n"]).encode() + points.astype(code).tobytes()
+        )
 
 
 def export_ply(folder: PathLike, one: AdversarialSet) -> None:
     """Numbered clean and adversarial files, each with its shape, label and target in a comment."""
     for row, (name, label, target) in enumerate(zip(one.ids, one.labels, one.targets, strict=True)):
         aim = None if target == NO_TARGET else one.classes[target]
-        comment = json.dumps({"shape": name, "label": one.classes[label], "target": aim, **CONVENTION})
+        comment = json.dumps(
+            {"shape": name, "label": one.classes[label], "target": aim, **CONVENTION}
+        )
         write_ply(Path(folder, f"{row:05}-adversarial.ply"), one.adversarial[row], comment)
         if one.clean is not None:
             write_ply(Path(folder, f"{row:05}-clean.ply"), one.clean[row], comment)

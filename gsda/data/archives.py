@@ -32,7 +32,9 @@ def download(mirrors: Sequence[str], checksum: str, path: Path) -> None:
                     raise InputError("wrong checksum")
             return
         except (OSError, InputError) as error:
-            log.warning("%s: %s", url, error if isinstance(error, InputError) else type(error).__name__)
+            log.warning(
+                "%s: %s", url, error if isinstance(error, InputError) else type(error).__name__
+            )
     raise InputError(
         f"no mirror delivered the data with its checksum. Fetch {mirrors[0]} (SHA-256 {checksum}) "
         f"and save it as {path}, or name your copy with --config data=PATH"

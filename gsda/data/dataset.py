@@ -33,8 +33,8 @@ class Dataset:
             for name, split in (("train", self.train), ("test", self.test)):
                 file[f"{name}/points"], file[f"{name}/labels"] = split.points, split.labels
                 file[f"{name}/ids"] = split.ids
-                digest.update(np.ascontiguousarray(split.points))
-                digest.update(np.ascontiguousarray(split.labels))
+                digest.update(np.ascontiguousarray(split.points).data)
+                digest.update(np.ascontiguousarray(split.labels).data)
             summary = {
                 "dataset": self.name,
                 "classes": self.classes,

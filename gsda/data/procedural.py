@@ -21,7 +21,9 @@ def _box(x: float, y: float, z: float, width: float, height: float, depth: float
     """A box that stands on (x, y, z)."""
     corners = np.array(list(product((-0.5, 0.5), (0, 1), (-0.5, 0.5)))).reshape(2, 2, 2, 3)
     corners = corners * (width, height, depth) + (x, y, z)
-    return np.concatenate([_sheet(corners.take(side, axis)) for axis in range(3) for side in (0, 1)])
+    return np.concatenate(
+        [_sheet(corners.take(side, axis)) for axis in range(3) for side in (0, 1)]
+    )
 
 
 def _turned(heights: Sequence[float], radii: Sequence[float]) -> np.ndarray:
@@ -88,7 +90,9 @@ def _sofa(u: Uniform) -> Parts:
 def _table(u: Uniform) -> Parts:
     w, d, h = u(0.9, 2), u(0.7, 1.1), u(0.45, 0.85)
     if u(0, 1) < 0.3:
-        return [_turned([0, 0.05, h, h, h + 0.04, h + 0.04], [0.3, 0.05, 0.05, d / 1.6, d / 1.6, 0])]
+        return [
+            _turned([0, 0.05, h, h, h + 0.04, h + 0.04], [0.3, 0.05, 0.05, d / 1.6, d / 1.6, 0])
+        ]
     return [_box(0, h, 0, w, u(0.03, 0.08), d), *_legs(w, h, d, u(0.05, 0.1))]
 
 
@@ -106,7 +110,18 @@ def _vase(u: Uniform) -> Parts:
 
 SHAPES = {
     build.__name__[1:]: build
-    for build in (_airplane, _bed, _bookshelf, _bottle, _chair, _monitor, _sofa, _table, _toilet, _vase)
+    for build in (
+        _airplane,
+        _bed,
+        _bookshelf,
+        _bottle,
+        _chair,
+        _monitor,
+        _sofa,
+        _table,
+        _toilet,
+        _vase,
+    )
 }
 
 

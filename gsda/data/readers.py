@@ -4,6 +4,7 @@ import io
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -94,7 +95,8 @@ def _require_count(kind: str, announced: int, found: int) -> None:
 def _pcd(raw: bytes) -> np.ndarray:
     from pypcd4 import PointCloud
 
-    cloud = PointCloud.from_fileobj(io.BytesIO(raw if b"DATA binary" in raw[:2048] else _tidy(raw)))
+    file: Any = io.BytesIO(raw if b"DATA binary" in raw[:2048] else _tidy(raw))
+    cloud = PointCloud.from_fileobj(file)
     _require_axes(list(cloud.fields))
     _require_count("points", cloud.metadata.points, cloud.pc_data.size)
     return cloud.numpy(("x", "y", "z"))

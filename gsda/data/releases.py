@@ -67,7 +67,12 @@ def _collect(release: Release, job: DataJob) -> Dataset:
     if len(release.classes) < 2:
         raise InputError(f"{job.source}: has fewer than two classes")
     train = split("train", release.train, job.train_shapes)
-    return Dataset(job.data_name or release.name, release.classes, train, split("test", release.test, job.test_shapes))
+    return Dataset(
+        job.data_name or release.name,
+        release.classes,
+        train,
+        split("test", release.test, job.test_shapes),
+    )
 
 
 def _procedural(*sizes: int) -> Release:
@@ -131,7 +136,11 @@ def _stored(path: Path, classes: int) -> list[Shape]:
             raise InputError(f"label {wrong[0]} is out of range for {classes} classes")
         index = path.with_name(re.sub(r"(\d*)\.h5$", r"_\1_id2file.json", path.name))
         numbered = [f"{path.stem}_{i}" for i in range(len(clouds))]
-        ids = [Path(name).stem for name in json.loads(index.read_bytes())] if index.exists() else numbered
+        ids = (
+            [Path(name).stem for name in json.loads(index.read_bytes())]
+            if index.exists()
+            else numbered
+        )
 
         def shape(name: str, label: int, cloud: np.ndarray) -> Shape:
             return Shape(name, int(label), lambda points: _checked(cloud, points, path))
@@ -158,7 +167,9 @@ def _scanobjectnn(folder: Path, variant: str | None) -> Release:
     if variant not in found:
         raise unknown("variant", variant, found)
     classes = SCANOBJECTNN.split()
-    train, test = (_stored(folder / f"{s}_{variant}.h5", len(classes)) for s in ("training", "test"))
+    train, test = (
+        _stored(folder / f"{s}_{variant}.h5", len(classes)) for s in ("training", "test")
+    )
     return Release(f"ScanObjectNN ({variant})", classes, train, test)
 
 
@@ -176,7 +187,9 @@ def _resampled(folder: Path, variant: str | None) -> Release:
         path = folder / kind / f"{name}.txt"
         return Shape(name, classes.index(kind), lambda n: _checked(read_exactly(path), n, path))
 
-    train, test = ([*map(shape, lines_of(folder / f"{variant}_{s}.txt"))] for s in ("train", "test"))
+    train, test = (
+        [*map(shape, lines_of(folder / f"{variant}_{s}.txt"))] for s in ("train", "test")
+    )
     return Release(_title(classes, variant), classes, train, test)
 
 
@@ -198,4 +211,6 @@ def _folders(folders: list[Path], source: Path) -> Release:
     if empty := set(range(len(classes))) - {shape.label for shape in train}:
         raise InputError(f"{folders[min(empty)]}: has no readable files in a folder named train")
     modelnet = all(re.fullmatch(r"(.+)/\1_\d{4}\.off", shape.id) for shape in train)
-    return Release(_title(classes, source.name), classes, train, split("test"), "z" if modelnet else "y")
+    return Release(
+        _title(classes, source.name), classes, train, split("test"), "z" if modelnet else "y"
+    )

@@ -17,12 +17,15 @@ def parse_points(text: str) -> np.ndarray:
     Comments, a header and a count line may come first. Fields are parted by semicolons, tabs,
     bars, commas or blanks, and where that is unambiguous the decimal mark may be a comma.
     """
-    lines = [line for line in text.replace("\N{MINUS SIGN}", "-").splitlines() if line.strip(" \t,;\x1a")]
+    lines = [
+        line for line in text.replace("\N{MINUS SIGN}", "-").splitlines() if line.strip(" \t,;\x1a")
+    ]
     body = [line for line in lines if not _is_comment(line)]
     if not body:
         raise InputError("holds no points")
     separator = _separator(body[len(body) // 2 + len(body) // 4])
-    names, count, start = [], None, 0
+    names: list[str] = []
+    count, start = None, 0
     for line in islice(lines, 100):
         fields = _fields([line.lstrip("#/% ")], separator)[0]
         if _is_comment(line) or _is_header(fields, body[-1], first=not start):
@@ -32,7 +35,9 @@ def parse_points(text: str) -> np.ndarray:
         else:
             break
         start += not _is_comment(line)
-    rows = _fields([line.partition("#")[0] for line in body[start:] if line not in body[:start]], separator)
+    rows = _fields(
+        [line.partition("#")[0] for line in body[start:] if line not in body[:start]], separator
+    )
     return _coordinates(rows, _columns(names), count, separator)
 
 
@@ -69,7 +74,9 @@ def _fields(lines: list[str], separator: str | None) -> list[list[str]]:
 
 def _axis(name: str) -> str:
     """'X', 'x (m)', 'pos_x' and 'Points:x' all name x."""
-    found = re.fullmatch(r"(?:(?:pos|position|points?|coord)[_ .:]?)?([xyz])(?:\W.*|_m+)?", name.lower())
+    found = re.fullmatch(
+        r"(?:(?:pos|position|points?|coord)[_ .:]?)?([xyz])(?:\W.*|_m+)?", name.lower()
+    )
     return found[1] if found else name.lower()
 
 
@@ -97,7 +104,9 @@ def _coordinates(
             axis = "xyz"[next(i for i, column in enumerate(columns) if column >= len(row))]
             raise InputError(f"point {number} has no {axis}; it has {len(row)} fields")
         if len(row) != len(rows[0]):
-            raise InputError(f"point {number} has {len(row)} fields, but the first has {len(rows[0])}")
+            raise InputError(
+                f"point {number} has {len(row)} fields, but the first has {len(rows[0])}"
+            )
     try:
         return np.array([[float(row[c].replace(",", ".")) for c in columns] for row in rows])
     except ValueError as error:

@@ -53,7 +53,9 @@ class PUNet(Restorer):
         half = clouds[:, : clouds.shape[1] // 2]
         noise = 2 * NOISE * self.spacing * torch.rand_like(half[:, :1, :1])
         dense = self.restore(half + noise * torch.randn_like(half))
-        return (100 * chamfer_hausdorff(dense, clouds)[0] + repulsion(dense, 4, self.spacing)).mean()
+        return (
+            100 * chamfer_hausdorff(dense, clouds)[0] + repulsion(dense, 4, self.spacing)
+        ).mean()
 
 
 def _interpolated(points: Tensor, centres: Tensor, features: Tensor) -> Tensor:

@@ -1,10 +1,9 @@
-"""PointGuard (Liu, Jia and Gong, CVPR 2021): a vote over small random subsets, with a certificate."""
+"""PointGuard (Liu, Jia and Gong, CVPR 2021): a certified vote over small random subsets."""
 
 import copy
 from math import comb
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -26,7 +25,9 @@ class PointGuard(nn.Module):
     def _views(self, points: Tensor, draws: Draws, count: int) -> Tensor:
         """`count` subsets of each cloud, (count * B, subset, 3)."""
         if self.subset > points.shape[1]:
-            raise InputError(f"subset={self.subset} exceeds the {points.shape[1]} points of a cloud")
+            raise InputError(
+                f"subset={self.subset} exceeds the {points.shape[1]} points of a cloud"
+            )
         index = draws.uniform(count, points.shape[1]).topk(self.subset).indices
         return kernels.gather(points, index).transpose(0, 1).flatten(0, 1)
 
@@ -70,7 +71,9 @@ def certified_size(gap: float, points: int, subset: int, change: str = "mixed") 
 
     def safe(r: int) -> bool:
         sizes = {"modify": [0], "add": [r], "delete": [-r], "mixed": range(-r, r + 1)}[change]
-        shared = (comb(points + d, subset) - 2 * comb(points + max(d, 0) - r, subset) for d in sizes)
+        shared = (
+            comb(points + d, subset) - 2 * comb(points + max(d, 0) - r, subset) for d in sizes
+        )
         return max(shared) / comb(points, subset) + 1 < gap
 
     return next((r for r in range(points) if not safe(r)), points) - 1

@@ -35,9 +35,14 @@ class Restorer(nn.Module):
 
 
 def train_restorer(
-    network: Restorer, train: Tensor, test: Tensor, epochs: int, seed: int, options: dict[str, Any],
+    network: Restorer,
+    train: Tensor,
+    test: Tensor,
+    epochs: int,
+    seed: int,
+    options: dict[str, Any],
     **resuming: Any,
-) -> tuple[History, dict[str, list[float]]]:  # fmt: skip
+) -> tuple[History, dict[str, list[float]]]:
     """Train `network`. Returns its history and, for each test cloud, three held-out errors.
 
     Half of a test cloud is made noisy and restored, and its Chamfer distance to the unseen other

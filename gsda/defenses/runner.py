@@ -108,9 +108,14 @@ def defend(
 
 
 def defended(
-    model: nn.Module, method: str, seed: int = 0, *, draws: int = 4,
-    weights: PathLike | None = None, **settings: Any,
-) -> Defended:  # fmt: skip
+    model: nn.Module,
+    method: str,
+    seed: int = 0,
+    *,
+    draws: int = 4,
+    weights: PathLike | None = None,
+    **settings: Any,
+) -> Defended:
     """`model` behind a defense. Attacking it is adaptive, averaged over `draws` if it is random."""
     if draws < 1:
         raise InputError(f"draws={draws} must be positive")

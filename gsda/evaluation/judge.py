@@ -18,8 +18,12 @@ Columns = dict[str, list[Any]]
 _BINS = 32
 
 
-def predictions(model: nn.Module, clouds: np.ndarray, degrees: float = 0, scale: float = 1) -> list[int]:
-    return logits_of(model, transformed(torch.from_numpy(clouds), degrees, scale)).argmax(1).tolist()
+def predictions(
+    model: nn.Module, clouds: np.ndarray, degrees: float = 0, scale: float = 1
+) -> list[int]:
+    return (
+        logits_of(model, transformed(torch.from_numpy(clouds), degrees, scale)).argmax(1).tolist()
+    )
 
 
 def judged(model: nn.Module, one: AdversarialSet, **transform: float) -> Columns:
@@ -32,7 +36,9 @@ def judged(model: nn.Module, one: AdversarialSet, **transform: float) -> Columns
     }
     if one.clean is not None:
         _, first, shape = np.unique(one.ids, return_index=True, return_inverse=True)
-        columns["clean"] = np.array(predictions(model, one.clean[first], **transform))[shape].tolist()
+        columns["clean"] = np.array(predictions(model, one.clean[first], **transform))[
+            shape
+        ].tolist()
     return columns
 
 

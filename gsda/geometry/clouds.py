@@ -24,7 +24,9 @@ def as_clouds(points: Any, name: str = "points", fewest: int = FEWEST_POINTS) ->
         raise InputError(f"{name} must have shape (batch, points, 3), not {tuple(points.shape)}")
     clouds = points.detach().float().reshape(-1, *points.shape[-2:])
     if clouds.shape[1] < fewest:
-        raise InputError(f"{name}: too few points ({clouds.shape[1]}; at least {fewest} are needed)")
+        raise InputError(
+            f"{name}: too few points ({clouds.shape[1]}; at least {fewest} are needed)"
+        )
     if not clouds.isfinite().all():
         raise InputError(f"{name} holds NaN or infinite coordinates")
     return clouds
@@ -49,7 +51,11 @@ def to_unit_ball(points: Tensor) -> Tensor:
 
 def rotated(points: Tensor, angle: Tensor | float) -> Tensor:
     """`points` turned about the up axis, y, by radians that broadcast against (..., points)."""
-    cos, sin = (angle.cos(), angle.sin()) if isinstance(angle, Tensor) else (math.cos(angle), math.sin(angle))
+    cos, sin = (
+        (angle.cos(), angle.sin())
+        if isinstance(angle, Tensor)
+        else (math.cos(angle), math.sin(angle))
+    )
     x, y, z = points.unbind(-1)
     return torch.stack([cos * x + sin * z, y, cos * z - sin * x], -1)
 

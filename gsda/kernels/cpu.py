@@ -380,15 +380,32 @@ def _max_products(inputs: Array, panels: Array, best: Array, winners: Array) -> 
         left = right = (splat(-np.inf), splat(0))
         for j0 in range(0, rows, 5):
             last = rows - 1
-            j1, j2, j3, j4 = min(j0 + 1, last), min(j0 + 2, last), min(j0 + 3, last), min(j0 + 4, last)
+            j1, j2, j3, j4 = (
+                min(j0 + 1, last),
+                min(j0 + 2, last),
+                min(j0 + 3, last),
+                min(j0 + 4, last),
+            )
             l0 = l1 = l2 = l3 = l4 = r0 = r1 = r2 = r3 = r4 = splat(0)
             for i in range(depth):
                 at = (panel * depth + i) * 2 * WIDTH
                 u, v = load(panels, at), load(panels, at + WIDTH)
                 x0, x1 = splat(inputs[j0, i]), splat(inputs[j1, i])
                 x2, x3, x4 = splat(inputs[j2, i]), splat(inputs[j3, i]), splat(inputs[j4, i])
-                l0, l1, l2, l3, l4 = fma(x0, u, l0), fma(x1, u, l1), fma(x2, u, l2), fma(x3, u, l3), fma(x4, u, l4)
-                r0, r1, r2, r3, r4 = fma(x0, v, r0), fma(x1, v, r1), fma(x2, v, r2), fma(x3, v, r3), fma(x4, v, r4)
+                l0, l1, l2, l3, l4 = (
+                    fma(x0, u, l0),
+                    fma(x1, u, l1),
+                    fma(x2, u, l2),
+                    fma(x3, u, l3),
+                    fma(x4, u, l4),
+                )
+                r0, r1, r2, r3, r4 = (
+                    fma(x0, v, r0),
+                    fma(x1, v, r1),
+                    fma(x2, v, r2),
+                    fma(x3, v, r3),
+                    fma(x4, v, r4),
+                )
             left, right = challenge(left, l0, splat(j0)), challenge(right, r0, splat(j0))
             left, right = challenge(left, l1, splat(j1)), challenge(right, r1, splat(j1))
             left, right = challenge(left, l2, splat(j2)), challenge(right, r2, splat(j2))

@@ -38,7 +38,10 @@ def project(matrices: Tensor, signals: Tensor, keep: int) -> Tensor:
             return purified(matrices, keep) @ signals
     # LAPACK gains little from threads on one matrix, so each thread takes its own.
     threads = torch.get_num_threads()
-    with _blas().limit(limits=max(1, threads // len(matrices))), ThreadPoolExecutor(threads) as pool:
+    with (
+        _blas().limit(limits=max(1, threads // len(matrices))),
+        ThreadPoolExecutor(threads) as pool,
+    ):
         return torch.stack(list(pool.map(_reflected, matrices, signals, [keep] * len(signals))))
 
 
@@ -75,10 +78,14 @@ def _reflected(matrix: Tensor, signal: Tensor, keep: int) -> Tensor:
     counts = np.empty(5 * size + 3, np.int32)
 
     def reflect(direction: bytes) -> None:
-        _lapack("sormtr", b"L", b"L", direction, size, columns, a, size, tau, x, size, work, len(work))
+        _lapack(
+            "sormtr", b"L", b"L", direction, size, columns, a, size, tau, x, size, work, len(work)
+        )
 
     _lapack("ssytrd", b"L", size, a, size, diagonal, beside, tau, work, len(work))
-    _lapack("sstedc", b"I", size, diagonal, beside, vectors, size, work, len(work), counts, len(counts))
+    _lapack(
+        "sstedc", b"I", size, diagonal, beside, vectors, size, work, len(work), counts, len(counts)
+    )
     low = vectors[: int(low_band(torch.from_numpy(diagonal), keep).sum())]
     reflect(b"T")
     x[:] = x @ low.T @ low

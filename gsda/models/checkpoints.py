@@ -40,10 +40,16 @@ _POINTNET: Renaming = [
     (r"(.*?(?:conv|fc)\d)\.0", r"\1"),
     (r"(feat\.f?stn)\.fc3", r"\1.matrix"),
     (r"(feat\.f?stn)\.fc([12])", lambda m: f"{m[1]}.conv{int(m[2]) + 3}"),
-    (r"(feat\.f?stn)\.(conv|bn)([1-5])", lambda m: f"{m[1]}.{_T_NET[int(m[3]) - 1]}.{_PARTS[m[2]]}"),
+    (
+        r"(feat\.f?stn)\.(conv|bn)([1-5])",
+        lambda m: f"{m[1]}.{_T_NET[int(m[3]) - 1]}.{_PARTS[m[2]]}",
+    ),
     (r"feat\.stn", "input_transform"),
     (r"feat\.fstn", "feature_transform"),
-    (r"feat\.(conv|bn)([123])", lambda m: f"{('embed', 'hidden', 'last')[int(m[2]) - 1]}.{_PARTS[m[1]]}"),
+    (
+        r"feat\.(conv|bn)([123])",
+        lambda m: f"{('embed', 'hidden', 'last')[int(m[2]) - 1]}.{_PARTS[m[1]]}",
+    ),
     (r"(fc|bn)1", lambda m: f"head.0.{_PARTS[m[1]]}"),
     ("fc2", "head.1"),
     ("bn2", "head.3"),

@@ -18,8 +18,8 @@ class DGCNN(Victim):
             Dense(2 * i, o, bias=False, slope=0.2) for i, o in pairwise([3, *widths])
         )
         self.last = Dense(sum(widths), whole, bias=False, slope=0.2)
-        self.head: Any = head([2 * whole, a, b, classes], 0.5 * min(width, 1), slope=0.2)
-        self.head[0].linear.bias = None
+        self.head = head([2 * whole, a, b, classes], 0.5 * min(width, 1), slope=0.2)
+        self.head.get_submodule("0.linear").register_parameter("bias", None)
 
     def forward(self, points: Tensor) -> Tensor:
         x, levels = points, []

@@ -23,7 +23,9 @@ def by_size(function: Callable[[Tensor], Tensor], clouds: Clouds) -> Tensor:
     groups: dict[int, list[int]] = {}
     for row, cloud in enumerate(clouds):
         groups.setdefault(len(cloud), []).append(row)
-    results = torch.cat([function(torch.stack([clouds[r] for r in rows])) for rows in groups.values()])
+    results = torch.cat(
+        [function(torch.stack([clouds[r] for r in rows])) for rows in groups.values()]
+    )
     return results[torch.tensor(list(chain(*groups.values()))).argsort()]
 
 

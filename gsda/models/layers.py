@@ -49,9 +49,14 @@ class Dense(nn.Module):
         return self._activated(kernels.linear_max(x, weight) + bias)
 
     def on_edges(
-        self, source: Tensor, index: Tensor, origin: Tensor, extra: Tensor | None = None,
-        *, pool: bool = False,
-    ) -> Tensor:  # fmt: skip
+        self,
+        source: Tensor,
+        index: Tensor,
+        origin: Tensor,
+        extra: Tensor | None = None,
+        *,
+        pool: bool = False,
+    ) -> Tensor:
         """The layer on [source[index] - origin, extra], or with `pool` its maximum over K.
 
         `source` is (B, N, C) and `index` (B, Q, K). `origin` and `extra` have a row for each of
@@ -181,8 +186,10 @@ class SetAbstraction(nn.Module):
 
 def head(widths: list[int], dropout: float, **options: Any) -> nn.Sequential:
     """A classifier: dense layers with dropout, then a linear map to the last of `widths`."""
-    hidden = [part for layer in Stack(widths[:-1], **options) for part in (layer, nn.Dropout(dropout))]
-    return nn.Sequential(*hidden, nn.Linear(*widths[-2:]))
+    hidden = [
+        part for layer in Stack(widths[:-1], **options) for part in (layer, nn.Dropout(dropout))
+    ]
+    return nn.Sequential(*hidden, nn.Linear(widths[-2], widths[-1]))
 
 
 def narrowed(width: float, *channels: int) -> list[int]:

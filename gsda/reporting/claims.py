@@ -40,7 +40,9 @@ def _hits(cell: Cell, column: str) -> pd.Series:
     return cell.rows.set_index(PAIR)[column].astype(float)
 
 
-def _rates(what: str, first: Cell | None, second: Cell | None, column: str = "success", bound: float = 0) -> Comparison:
+def _rates(
+    what: str, first: Cell | None, second: Cell | None, column: str = "success", bound: float = 0
+) -> Comparison:
     """How much higher the rate is in `first`."""
     if not first or not second:
         return Comparison(what, None, True)
@@ -48,7 +50,7 @@ def _rates(what: str, first: Cell | None, second: Cell | None, column: str = "su
 
 
 def _excess(what: str, first: Cell | None, second: Cell | None, metric: str) -> Comparison:
-    """How much larger the distance is in `first`, relative to the mean of `second`, where both succeed."""
+    """How much larger `first` is, as a share of `second`'s mean, where both succeed."""
     if not first or not second:
         return Comparison(what, None, False)
     a, b = (_hits(cell, metric)[_hits(cell, "success") > 0] for cell in (first, second))
@@ -61,7 +63,9 @@ def _least_distortion(records: Records) -> Iterator[Comparison]:
         theirs, ours = (records.cell("comparison", victim, a) for a in (rival, "gsda++"))
         for metric in ("l2", "chamfer", "hausdorff", "curvature") if theirs else ():
             conceded = metric == "chamfer" and rival in ("3d-adv", "si-adv")
-            found = _excess(f"{label(rival)} over GSDA++, {metric}, {label(victim)}", theirs, ours, metric)
+            found = _excess(
+                f"{label(rival)} over GSDA++, {metric}, {label(victim)}", theirs, ours, metric
+            )
             if not conceded and found.estimate().n > 1:  # it applies, and both succeed
                 yield found
 
@@ -75,7 +79,9 @@ def _less_spectral_change(records: Records) -> Iterator[Comparison]:
 def _easier_victims(records: Records) -> Iterator[Comparison]:
     for pair in product(("pointnet++", "dgcnn", "point-transformer"), ("pointnet", "pointmlp")):
         hard, easy = (records.cell("comparison", victim, "gsda++") for victim in pair)
-        yield _excess("{} over {}, GSDA++'s Chamfer".format(*map(label, pair)), hard, easy, "chamfer")
+        yield _excess(
+            "{} over {}, GSDA++'s Chamfer".format(*map(label, pair)), hard, easy, "chamfer"
+        )
 
 
 def _robust(when: str, threat: str) -> Callable[[Records], Iterator[Comparison]]:
@@ -84,14 +90,18 @@ def _robust(when: str, threat: str) -> Callable[[Records], Iterator[Comparison]]
             victim, (stage, _, change) = cell.keys["victim"], cell.keys["variant"].partition(": ")
             if stage == when:
                 plain = records.cell("transforms", victim, "gsda++")
-                yield _rates(f"change in success, {change}, {label(victim)}", cell, plain, bound=-0.1)
+                yield _rates(
+                    f"change in success, {change}, {label(victim)}", cell, plain, bound=-0.1
+                )
 
     return comparisons
 
 
 def _protection(records: Records, victim: str, attack: str) -> Comparison:
     control, lowpass = (
-        records.cell("table7", victim, attack, variant="confident", threat=threat, training=training)
+        records.cell(
+            "table7", victim, attack, variant="confident", threat=threat, training=training
+        )
         for threat, training in (("control", "control"), ("transferred", "lowpass"))
     )
     return _rates(f"control over low-pass, {label(attack)}, {label(victim)}", control, lowpass)
@@ -103,7 +113,9 @@ def _defends(records: Records) -> Iterator[Comparison]:
 
 
 def _defends_geoa3_less(records: Records) -> Iterator[Comparison]:
-    for victim, attack in product(records.names("table7", "victim", "main_victims"), ("gsda++", "gsda")):
+    for victim, attack in product(
+        records.names("table7", "victim", "main_victims"), ("gsda++", "gsda")
+    ):
         a, b = (_protection(records, victim, name).differences for name in (attack, "geoa3"))
         what = f"protection from {label(attack)} over that from GeoA3, {label(victim)}"
         yield Comparison(what, None if a is None or b is None else (a - b).dropna(), True)

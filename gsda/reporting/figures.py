@@ -60,10 +60,15 @@ def bands(examples: Examples) -> Figure:
     """A shape's graph spectrum, and the shape rebuilt from more and more of it."""
     shown = examples["bands"]
     figure = Figure(figsize=(_WIDTH, 3.6))
-    top, bottom = figure.subfigures(2)
+    top, bottom = np.array(figure.subfigures(2))
     axes, sizes, start = top.subplots(), np.linalg.norm(shown["coefficients"], axis=1), 0
     for (name, count), colour in zip(shown["sizes"].items(), _COLOURS, strict=False):
-        axes.plot(np.arange(start, start + count), sizes[start : start + count], color=colour, label=f"{name} band")
+        axes.plot(
+            np.arange(start, start + count),
+            sizes[start : start + count],
+            color=colour,
+            label=f"{name} band",
+        )
         start += count
     axes.set(xlabel="graph frequency, in ascending order", ylabel="size of coefficient")
     _logarithmic(axes.yaxis)
@@ -76,7 +81,7 @@ def bands(examples: Examples) -> Figure:
 
 
 def examples(examples: Examples) -> Figure:
-    """Clean and adversarial clouds, coloured by distance from the clean cloud, and their spectra."""
+    """Clean and adversarial clouds, coloured by distance from the clean, and their spectra."""
     shapes = examples["shapes"][:4]
     made = [name for name in shapes[0]["clouds"] if name != "clean"]
     attacks = [name for name in ("geoa3", "gsda++", "gsda-min") if name in made] or made[:3]
@@ -97,20 +102,30 @@ def examples(examples: Examples) -> Figure:
         _logarithmic(last.yaxis)
         last.set_ylim(1e-3, 30)
     grid[-1, -1].set_xlabel("graph frequency")
-    figure.colorbar(dots, ax=grid[-1, 1:-1], location="bottom", shrink=0.6, aspect=30, label="distance from the clean cloud")
+    figure.colorbar(
+        dots,
+        ax=grid[-1, 1:-1],
+        location="bottom",
+        shrink=0.6,
+        aspect=30,
+        label="distance from the clean cloud",
+    )
     figure.legend(*grid[0, -1].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
-def _panels(victims: list[str], draw: Callable[[Axes, str], dict[str, Any]], x: str, y: str) -> Figure:
+def _panels(
+    victims: list[str], draw: Callable[[Axes, str], dict[str, Any]], x: str, y: str
+) -> Figure:
     """One panel a victim, and one legend for the lines that `draw` returns by name."""
-    figure, lines = Figure(figsize=(_WIDTH, 2.7)), {}
+    figure = Figure(figsize=(_WIDTH, 2.7))
+    lines: dict[str, Any] = {}
     grid = figure.subplots(1, max(len(victims), 1), squeeze=False, sharey=True)[0]
     for axes, victim in zip(grid, victims, strict=False):
         lines |= draw(axes, victim)
         axes.set(title=label(victim), xlabel=x)
     grid[0].set_ylabel(y)
-    figure.legend(lines.values(), map(label, lines), loc="outside lower center", ncols=6)
+    figure.legend([*lines.values()], [*map(label, lines)], loc="outside lower center", ncols=6)
     return figure
 
 
@@ -131,7 +146,9 @@ def energy(records: Records) -> Figure:
         axes.set_ylim(0.02, 32)
         return lines
 
-    return _panels(records.names("comparison", "victim"), draw, "frequency (percentile)", "relative energy")
+    return _panels(
+        records.names("comparison", "victim"), draw, "frequency (percentile)", "relative energy"
+    )
 
 
 def success(records: Records) -> Figure:
@@ -144,7 +161,9 @@ def success(records: Records) -> Figure:
             cell = records.cell("comparison", victim, attack)
             if cell and cell.rows.l2.notna().any():
                 needed = cell.rows.l2.where(cell.rows.success).to_numpy()
-                (lines[attack],) = axes.plot(limits, 100 * (needed <= limits[:, None]).mean(1), **style)
+                (lines[attack],) = axes.plot(
+                    limits, 100 * (needed <= limits[:, None]).mean(1), **style
+                )
         _logarithmic(axes.xaxis)
         return lines
 

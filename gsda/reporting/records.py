@@ -41,7 +41,9 @@ class Cell:
             return rows.assign(target=-1)
         rows["success"] = (rows.predicted == rows.target).where(rows.target >= 0, rows.wrong)
         # Shapes were chosen for the victim that the attack was made on; another may not know them.
-        return rows[rows.clean == rows.label] if self.keys["source"] != self.keys["victim"] else rows
+        return (
+            rows[rows.clean == rows.label] if self.keys["source"] != self.keys["victim"] else rows
+        )
 
     @property
     def options(self) -> dict[str, Any]:
@@ -75,7 +77,9 @@ class Cell:
 class Records:
     """Any number of record files of the same study. Each keeps its own provenance."""
 
-    def __init__(self, records: Iterable[dict[str, Any]], scope: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, records: Iterable[dict[str, Any]], scope: dict[str, Any] | None = None
+    ) -> None:
         self.scope = scope or {}  # the names that tables list even if they were not run
         self.provenances: list[dict[str, Any]] = []
         self.cells: dict[tuple[str, ...], Cell] = {}
@@ -112,12 +116,14 @@ class Records:
     def setting(self, experiment: str) -> str:
         """The data, scale and budget of an experiment, for its captions."""
         cells, origin = self.where(experiment=experiment), self.provenances[0]
+        width, epochs = (_span(p[key] for p in self.provenances) for key in ("width", "epochs"))
+        seeds = sorted({note["seed"] for cell in cells for note in cell.notes})
         text = (
             f"Preset {origin['preset']}: {origin['dataset']}, {len(origin['classes'])} classes, "
             f"{origin['train_shapes']:,} training and {origin['test_shapes']:,} test shapes of "
-            f"{origin['points']:,} points; victims at {_span(p['width'] for p in self.provenances)} "
-            f"of full width, trained for {_span(p['epochs'] for p in self.provenances)} epochs; "
-            f"seeds: {', '.join(sorted({str(n['seed']) for c in cells for n in c.notes})) or 'none'}."
+            f"{origin['points']:,} points; victims at {width} "
+            f"of full width, trained for {epochs} epochs; "
+            f"seeds: {', '.join(map(str, seeds)) or 'none'}."
         )
         attacked = [cell for cell in cells if cell.keys["attack"] != "none" and len(cell.rows)]
         if not attacked:
@@ -129,7 +135,9 @@ class Records:
             name += _departures(cell)
             if steps and name not in budgets.setdefault(" × ".join(steps), []):
                 budgets[" × ".join(steps)].append(name)
-        goal = "targeted" if any((cell.rows.target >= 0).any() for cell in attacked) else "untargeted"
+        goal = (
+            "targeted" if any((cell.rows.target >= 0).any() for cell in attacked) else "untargeted"
+        )
         return (
             f"{text} A cell has {_span(len(cell.rows) for cell in attacked)} {goal} attacks on "
             f"{_span(cell.rows['shape'].nunique() for cell in attacked)} shapes. Rounds × steps: "

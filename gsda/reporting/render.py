@@ -77,13 +77,25 @@ class Renderer:
             "origin": records.provenances[0],
             "devices": sorted({provenance["device"] for provenance in records.provenances}),
         }
-        write_text(self.folder / "report.tex", self._tex.get_template("report.tex.j2").render(content))
-        images = {n: base64.b64encode((self.folder / f"{n}.png").read_bytes()).decode() for n in figures}
+        write_text(
+            self.folder / "report.tex", self._tex.get_template("report.tex.j2").render(content)
+        )
+        images = {
+            n: base64.b64encode((self.folder / f"{n}.png").read_bytes()).decode() for n in figures
+        }
         viewed = [
-            {"title": s["title"], "clouds": [{"name": label(n), "points": c["points"], "moved": c["moved"]} for n, c in s["clouds"].items()]}
+            {
+                "title": s["title"],
+                "clouds": [
+                    {"name": label(n), "points": c["points"], "moved": c["moved"]}
+                    for n, c in s["clouds"].items()
+                ],
+            }
             for s in shapes
         ]
-        page = self._html.get_template("index.html.j2").render(content, images=images, shapes=viewed)
+        page = self._html.get_template("index.html.j2").render(
+            content, images=images, shapes=viewed
+        )
         write_text(self.folder / "index.html", page)
 
 
@@ -92,7 +104,9 @@ def compile_pdf(folder: Path) -> None:
     with TemporaryDirectory() as scratch, atomic(folder / "report.pdf") as pdf:
         options = "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape"
         command = ["pdflatex", *options, f"-output-directory={scratch}", "report.tex"]
-        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        run = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
+        )
         if run.returncode:
             reason = next((line for line in run.stdout.splitlines() if line.startswith("!")), "")
             raise InputError(f"{folder / 'report.tex'}: pdflatex failed: {reason}")

@@ -31,12 +31,13 @@ class Table:
 
     def body(self) -> list[tuple[bool, list[Entry]]]:
         """Each row, with repeats of the labels above it blank, and whether it opens a block."""
-        shown, above = [], [None] * self.labels
+        shown: list[tuple[bool, list[Entry]]] = []
+        above: list[Entry | str] = [""] * self.labels
         for row in self.rows:
             same = next((i for i in range(self.labels - 1) if row[i] != above[i]), self.labels - 1)
             entries = [e if isinstance(e, Entry) else Entry(e) for e in [""] * same + row[same:]]
             shown.append((bool(shown) and not same and (self.labels > 1 or self.prose), entries))
-            above = row  # type: ignore[assignment]
+            above = row
         return shown
 
     def text(self) -> str:

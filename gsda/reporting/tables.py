@@ -56,27 +56,40 @@ def _defended_rows(records: Records, variant: str, columns: int) -> Iterator[Row
 
 def _defended_table(records: Records, title: str, variant: str, columns: int, more: str) -> Table:
     caption = _caption(
-        records, "table7",
+        records,
+        "table7",
         "Hit: the target class is predicted. Wrong: any class but the true one is. No defense: "
         "made and tested on the plain victim. Transferred: the same clouds on the victim with the "
         "named training. Control: the same clouds on a plain victim from another seed.",
-        more, "Every model of a victim classifies each of its clean shapes correctly.", _RATES,
-    )  # fmt: skip
+        more,
+        "Every model of a victim classifies each of its clean shapes correctly.",
+        _RATES,
+    )
     groups = [(name, 2) for name in ("No defense", "Transferred", "Control", "White-box")[:columns]]
     headings = ["Victim", "Training", "Attack", *["Hit", "Wrong"] * columns]
-    return Table(title, caption, headings, list(_defended_rows(records, variant, columns)), 3, groups)
+    return Table(
+        title, caption, headings, list(_defended_rows(records, variant, columns)), 3, groups
+    )
 
 
 def table7(records: Records) -> Table:
     title = "Table VII. Attack success with and without defensive training"
-    return _defended_table(records, title, "standard", 4, "White-box: made and tested on the victim with the named training.")
+    return _defended_table(
+        records,
+        title,
+        "standard",
+        4,
+        "White-box: made and tested on the victim with the named training.",
+    )
 
 
 def table7_confident(records: Records) -> Table:
     cells = records.where(experiment="table7", variant="confident")
     margin = max((cell.options["margin"] for cell in cells), default=0)
     more = f"These attacks seek a logit margin of {margin:g}, since minimal ones hardly transfer."
-    return _defended_table(records, "Table VII, repeated with high confidence", "confident", 3, more)
+    return _defended_table(
+        records, "Table VII, repeated with high confidence", "confident", 3, more
+    )
 
 
 def table7_distortion(records: Records) -> Table:
@@ -116,12 +129,14 @@ def comparison(records: Records) -> Table:
     cells = records.where(experiment="comparison")
     devices = sorted({note["device"] for cell in cells for note in cell.notes if "device" in note})
     caption = _caption(
-        records, "comparison", _DISTANCES,
+        records,
+        "comparison",
+        _DISTANCES,
         "Spectral is the norm of the spectrum's change in the clean basis, which equals l2, and "
         "low band its part in the lowest 39% of frequencies. A dash marks a distance that does "
         f"not apply, or no success. Seconds an attack, in batches, on {' and '.join(devices)}.",
         _RATES,
-    )  # fmt: skip
+    )
     return Table("White-box attacks compared", caption, ["Victim", "Attack", *headings], rows, 2)
 
 
@@ -140,10 +155,13 @@ def transfer(records: Records) -> Table:
     ]
     what = "Target hit and misclassification, on shapes that both victims classify correctly."
     return Table(
-        "Transfer between victims", _caption(records, "transfer", what, _RATES),
-        ["Made on", "Attack", *["Hit", "Wrong"] * len(victims)], rows, 2,
+        "Transfer between victims",
+        _caption(records, "transfer", what, _RATES),
+        ["Made on", "Attack", *["Hit", "Wrong"] * len(victims)],
+        rows,
+        2,
         [(label(victim), 2) for victim in victims],
-    )  # fmt: skip
+    )
 
 
 def _guarded(records: Records) -> Iterator[tuple[str, str, list[Cell]]]:
@@ -179,13 +197,17 @@ def defenses(records: Records) -> Table:
                 names = ["Clean accuracy", ""] if attack == "none" else [label(attack), threat]
                 rows.append([label(victim), *names, *entries])
     caption = _caption(
-        records, "defenses",
+        records,
+        "defenses",
         "Oblivious attacks are made on the undefended victim. Adaptive ones are made through the "
         "defense, on fewer shapes, and averaged over its draws if it is random; success is judged "
-        "on fresh draws.", _RATES,
-    )  # fmt: skip
+        "on fresh draws.",
+        _RATES,
+    )
     headings = map(_defense_label, ["none", *records.names("defenses", "defense")])
-    return Table("Success under each defense", caption, ["Victim", "Attack", "Threat", *headings], rows, 3)
+    return Table(
+        "Success under each defense", caption, ["Victim", "Attack", "Threat", *headings], rows, 3
+    )
 
 
 def budgets(records: Records) -> Table:
@@ -197,8 +219,8 @@ def budgets(records: Records) -> Table:
         adaptive = records.where(experiment="defenses", victim=victim, threat="adaptive")
         if adaptive:
             attempts = attempts.merge(adaptive[0].rows[PAIR])
-        least = attempts.l2.where(attempts.success).groupby([attempts[k] for k in PAIR]).min()
-        least = least.reset_index()
+        attempts["l2"] = attempts.l2.where(attempts.success)
+        least = attempts.groupby(PAIR).l2.min().reset_index()
         rates = [percent(statistics.rate(least.l2 <= limit, least["shape"])) for limit in limits]
         rows.append([label(victim), _defense_label(defense), *rates])
     what = (
@@ -217,18 +239,22 @@ def learned(records: Records) -> Table:
             errors = pd.concat([pd.DataFrame(note["errors"]) for note in cell.notes]).reset_index()
             errors["gain"] = errors.nothing - errors.trained
             entries = [
-                number(statistics.mean(errors[key], errors["index"]), 1e3) if key in errors else DASH
+                number(statistics.mean(errors[key], errors["index"]), 1e3)
+                if key in errors
+                else DASH
                 for key in ("nothing", "untrained", "trained", "gain")
             ]
             row: Row = [label(cell.keys["defense"]), *entries]
             rows += [row] * (row not in rows)
     what = (
-        "Errors ×1e3 on test shapes. DUP-Net and IF-Defense: the Chamfer distance from a noisy half "
-        "of a cloud, restored, to its unseen half. GVG: the distance from the tip of a gather "
+        "Errors ×1e3 on test shapes. DUP-Net and IF-Defense: the Chamfer distance from a noisy "
+        "half of a cloud, restored, to its unseen half. GVG: the distance from the tip of a gather "
         "vector to the centre. Gain is over doing nothing, shape by shape."
     )
     headings = ["Defense", "Doing nothing", "Untrained", "Trained", "Gain"]
-    return Table("What the learned defenses learned", _caption(records, "defenses", what), headings, rows)
+    return Table(
+        "What the learned defenses learned", _caption(records, "defenses", what), headings, rows
+    )
 
 
 def certified(records: Records) -> Table:
@@ -236,24 +262,36 @@ def certified(records: Records) -> Table:
     cells = records.where(experiment="defenses", attack="none", defense="pointguard")
     rows: list[Row] = [
         [label(cell.keys["victim"])]
-        + [percent(statistics.rate(r.correct & (r.certified >= size), r["shape"]), 1) for size in sizes]
+        + [
+            percent(statistics.rate(r.correct & (r.certified >= size), r["shape"]), 1)
+            for size in sizes
+        ]
         for cell in cells
         for r in [cell.rows]
     ]
-    votes = "{votes:,} votes on subsets of {subset} points. ".format(**cells[0].options) if cells else ""
+    votes = (
+        "{votes:,} votes on subsets of {subset} points. ".format(**cells[0].options)
+        if cells
+        else ""
+    )
     what = (
         f"{votes}The share of test shapes whose vote is right and provably stays so when that many "
         "points are modified, added or deleted, with probability 0.999."
     )
     return Table(
-        "PointGuard's certified accuracy", _caption(records, "defenses", what, _RATES),
-        ["Base classifier", *map(str, sizes)], rows or [["PointGuard", *[NOT_RUN] * len(sizes)]], 1,
+        "PointGuard's certified accuracy",
+        _caption(records, "defenses", what, _RATES),
+        ["Base classifier", *map(str, sizes)],
+        rows or [["PointGuard", *[NOT_RUN] * len(sizes)]],
+        1,
         [("Points changed", len(sizes))],
-    )  # fmt: skip
+    )
 
 
 def transforms(records: Records) -> Table:
-    changes = [v.removeprefix("after: ") for v in records.names("transforms", "variant") if "after" in v]
+    changes = [
+        v.removeprefix("after: ") for v in records.names("transforms", "variant") if "after" in v
+    ]
     rows: list[Row] = []
     for victim in records.names("transforms", "victim"):
         for attack in records.names("transforms", "attack", "main_attacks"):
@@ -262,7 +300,9 @@ def transforms(records: Records) -> Table:
             rows[-1] += [shown(plain), shown(plain), shown(plain, "l2")]
             for change in changes:
                 before = records.cell("transforms", victim, attack, variant=f"before: {change}")
-                after = records.cell("transforms", victim, attack, variant=f"after: {change}", threat="oblivious")
+                after = records.cell(
+                    "transforms", victim, attack, variant=f"after: {change}", threat="oblivious"
+                )
                 rows.append([label(victim), label(attack), change, shown(after, "clean_accuracy")])
                 rows[-1] += [shown(after), shown(before), shown(before, "l2")]
     what = (
@@ -270,20 +310,35 @@ def transforms(records: Records) -> Table:
         "clean cloud is, and the attack is made on it. Clean is the accuracy on the transformed "
         "clean shapes."
     )
-    headings = ["Victim", "Attack", "Transform", "Clean", "Success after", "Success before", "l2 before"]
-    return Table("Rotation and scaling", _caption(records, "transforms", what, _RATES), headings, rows, 3)
+    headings = [
+        "Victim",
+        "Attack",
+        "Transform",
+        "Clean",
+        "Success after",
+        "Success before",
+        "l2 before",
+    ]
+    return Table(
+        "Rotation and scaling", _caption(records, "transforms", what, _RATES), headings, rows, 3
+    )
 
 
 def ablation(records: Records) -> Table:
     headings, entries = _distortion(["l2", "chamfer", "hausdorff", "curvature", "low_band"])
     rows: list[Row] = [
-        [label(victim), variant, *entries(records.cell("ablation", victim, "gsda++", variant=variant))]
+        [
+            label(victim),
+            variant,
+            *entries(records.cell("ablation", victim, "gsda++", variant=variant)),
+        ]
         for victim in records.names("ablation", "victim")
         for variant in records.names("ablation", "variant")
     ]
     what = (
         "One option at a time: k is the graph's K, keep the low band's size b, terms the "
-        "polynomial's length, beta2 the low band's weight, and band the frequencies that may change."
+        "polynomial's length, beta2 the low band's weight, and band the frequencies that may "
+        "change."
     )
     caption = _caption(records, "ablation", what, _DISTANCES, _RATES)
     return Table("Ablations of GSDA++", caption, ["Victim", "Setting", *headings], rows, 2)
@@ -294,8 +349,18 @@ BUILDERS: dict[str, Callable[[Records], Table]] = {
     **{
         build.__name__.replace("_", "-"): build
         for build in (
-            table7, table7_confident, table7_distortion, table8, comparison, transfer, defenses,
-            budgets, learned, certified, transforms, ablation,
+            table7,
+            table7_confident,
+            table7_distortion,
+            table8,
+            comparison,
+            transfer,
+            defenses,
+            budgets,
+            learned,
+            certified,
+            transforms,
+            ablation,
         )
     },
-}  # fmt: skip
+}

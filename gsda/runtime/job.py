@@ -19,6 +19,7 @@ from gsda.settings.jobs import Job
 @contextmanager
 def running(log_file: PathLike, *, gpu: bool = False) -> Iterator[None]:
     """Log to `log_file` and the terminal, and end on a user's mistake with just its message."""
+    gc.set_threshold(200_000)  # importing torch makes many objects and next to no garbage
     log.setLevel(logging.INFO)
     log.addHandler(logging.FileHandler(log_file, encoding="utf-8"))
     log.addHandler(logging.StreamHandler())

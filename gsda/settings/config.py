@@ -124,9 +124,10 @@ class Config(Strict):
 def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in top.items():
-        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        value = None if value in ("null", "None") else value  # --config passes these as text
-        merged[key] = _overlaid(merged[key], value) if both else value
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = _overlaid(merged[key], value)
+        else:
+            merged[key] = None if value in ("null", "None") else value  # --config passes text
     return merged
 
 
@@ -193,11 +194,15 @@ def _check_files(config: Config) -> None:
     if config.run in ("published", "templates"):
         raise InputError(f"run: the name {config.run!r} is taken")
     files = {f"own_victims.{name}.weights": own.weights for name, own in config.own_victims.items()}
-    files |= {f"own_defenses.{name}.weights": own.weights for name, own in config.own_defenses.items()}
+    files |= {
+        f"own_defenses.{name}.weights": own.weights for name, own in config.own_defenses.items()
+    }
     files["data"] = None if config.data in ("procedural", "modelnet40") else config.data
     for key, path in files.items():
         if path is not None and not (path and Path(path).expanduser().exists()):
             raise InputError(f"{key}: {path!r} does not exist")
     for name, own in config.own_victims.items():
         if ":" not in own.code and not (own.code in VICTIMS and own.weights):
-            raise InputError(f"own_victims.{name}.code: give module:callable, or a victim and weights")
+            raise InputError(
+                f"own_victims.{name}.code: give module:callable, or a victim and weights"
+            )

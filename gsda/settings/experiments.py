@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from gsda.settings.config import EXPERIMENTS
-from gsda.settings.jobs import AttackJob, AttackSet, Cell, EvaluateJob, ExamplesJob, Pipeline, Transform
+from gsda.settings.jobs import (
+    AttackJob,
+    AttackSet,
+    Cell,
+    EvaluateJob,
+    ExamplesJob,
+    Pipeline,
+    Transform,
+)
 from gsda.settings.registry import UNTARGETED
 from gsda.settings.study import Study, modules_of, slug, with_code
 
@@ -38,7 +46,9 @@ class Plan:
         return {f"{k}={v}": {k: v} for k, values in self.config.ablations.items() for v in values}
 
     def sets(self, attack: str, suite: str) -> Iterator[AttackSet]:
-        def made(name: str, made_on: Pipeline = self.plain, options: Any = None, **more: Any) -> AttackSet:
+        def made(
+            name: str, made_on: Pipeline = self.plain, options: Any = None, **more: Any
+        ) -> AttackSet:
             chosen = self.study.attack(attack, **options or {})
             return AttackSet(name=name, made_on=made_on, attack=chosen, **more)
 
@@ -51,20 +61,43 @@ class Plan:
                 yield from (made(t, self.on(t)) for t in self.study.trainings(self.victim))
             case "adaptive":
                 for name in self.defenses:
-                    # An example on the boundary of some draws is on the wrong side of half the rest.
-                    margin = {"margin": adaptive.margin} if self.study.defense(name).method.random else {}
+                    # An example on the boundary for some draws fails on half of the others.
+                    margin = (
+                        {"margin": adaptive.margin}
+                        if self.study.defense(name).method.random
+                        else {}
+                    )
                     options = {"budget": adaptive.budget, **margin}
-                    yield made(name, self.on(defense=name), options, shapes=adaptive.shapes, draws=adaptive.draws)
+                    yield made(
+                        name,
+                        self.on(defense=name),
+                        options,
+                        shapes=adaptive.shapes,
+                        draws=adaptive.draws,
+                    )
             case "transforms":
                 yield from (made(name, before=change) for name, change in self.transforms.items())
             case "ablation":
                 yield from (made(name, options=change) for name, change in self.ablated().items())
 
-    def cell(self, attack: str, threat: str, tested_on: Pipeline, suite: str = "standard", name: str = "standard", **more: Any) -> Cell:
+    def cell(
+        self,
+        attack: str,
+        threat: str,
+        tested_on: Pipeline,
+        suite: str = "standard",
+        name: str = "standard",
+        **more: Any,
+    ) -> Cell:
         return Cell(
-            attack=attack, threat=threat, tested_on=tested_on, source=self.victim,
-            files=self.files(attack, suite), set_name=name, **more,
-        )  # fmt: skip
+            attack=attack,
+            threat=threat,
+            tested_on=tested_on,
+            source=self.victim,
+            files=self.files(attack, suite),
+            set_name=name,
+            **more,
+        )
 
     def white_box(self, attack: str, *which: str, **more: Any) -> Cell:
         return self.cell(attack, "white-box", self.plain, *which, measured=True, **more)
@@ -98,7 +131,9 @@ class Plan:
             guarded = self.on(defense=name)
             yield Cell(tested_on=guarded, threat="clean", shapes=self.config.defense_shapes)
             for attack in self.study.attacks:
-                yield self.cell(attack, "oblivious" if name else "white-box", guarded, measured=True)
+                yield self.cell(
+                    attack, "oblivious" if name else "white-box", guarded, measured=True
+                )
             for attack in self.study.adaptive_attacks if name else []:
                 yield self.cell(attack, "adaptive", guarded, "adaptive", name, measured=True)
 
@@ -107,11 +142,15 @@ class Plan:
             yield self.white_box(attack)
             for name, change in self.transforms.items():
                 yield self.white_box(attack, "transforms", name, variant=f"before: {name}")
-                yield self.cell(attack, "oblivious", self.plain, after=change, variant=f"after: {name}")
+                yield self.cell(
+                    attack, "oblivious", self.plain, after=change, variant=f"after: {name}"
+                )
 
     def ablation_cells(self) -> Iterator[Cell]:
         yield self.white_box("gsda++")
-        yield from (self.white_box("gsda++", "ablation", name, variant=name) for name in self.ablated())
+        yield from (
+            self.white_box("gsda++", "ablation", name, variant=name) for name in self.ablated()
+        )
 
     def attack_job(self, attack: str, suite: str, shard: int) -> AttackJob:
         sets = list(self.sets(attack, suite))
@@ -131,9 +170,12 @@ class Plan:
     def evaluate_job(self, experiment: str) -> EvaluateJob:
         cells = list(getattr(self, f"{experiment}_cells")())
         job = EvaluateJob(
-            experiment=experiment, preset=self.config.preset, data=self.study.data, cells=cells,
+            experiment=experiment,
+            preset=self.config.preset,
+            data=self.study.data,
+            cells=cells,
             seed=self.seed,
-        )  # fmt: skip
+        )
         return with_code(job, "evaluate", {m for cell in cells for m in modules_of(cell.tested_on)})
 
     def examples_job(self) -> ExamplesJob:

@@ -24,7 +24,9 @@ def files_digest(path: str | None) -> str:
         return ""
     root = Path(path).expanduser()
     files = [root] if root.is_file() else sorted(p for p in root.rglob("[!.]*") if p.is_file())
-    return digest(*(f"{p.relative_to(root)} {(s := p.stat()).st_size} {s.st_mtime_ns}" for p in files))
+    return digest(
+        *(f"{p.relative_to(root)} {(s := p.stat()).st_size} {s.st_mtime_ns}" for p in files)
+    )
 
 
 def code_digest(modules: Iterable[str]) -> str:
@@ -41,7 +43,9 @@ def code_digest(modules: Iterable[str]) -> str:
         if path and module not in seen and not module.startswith("gsda.settings"):
             seen[module] = path
             pending += [(name, root) for name in _imports(module, path) if name != "gsda"]
-    return digest(*(part for module in sorted(seen) for part in (module, seen[module].read_bytes())))
+    return digest(
+        *(part for module in sorted(seen) for part in (module, seen[module].read_bytes()))
+    )
 
 
 @cache

@@ -143,7 +143,7 @@ class Cell(Strict):
     attack: str = "none"
     source: str = ""  # the victim that the attack was made on
     variant: str = "standard"
-    files: list[str] = []
+    files: tuple[str, ...] = ()
     set_name: str = ""
     after: Transform = Transform()
     measured: bool = False  # whether distortion is recorded
@@ -158,7 +158,10 @@ class EvaluateJob(Job):
     seed: int
 
     def inputs(self) -> list[str]:
-        return [self.data, *(p for cell in self.cells for p in cell.files + cell.tested_on.inputs())]
+        return [
+            self.data,
+            *(p for cell in self.cells for p in (*cell.files, *cell.tested_on.inputs())),
+        ]
 
 
 class ExamplesJob(Job):

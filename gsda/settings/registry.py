@@ -65,7 +65,7 @@ class Method:
         return options
 
 
-def _attack(code: str, label: str, note: str = "", **defaults: Any) -> Method:
+def _attack(code: str, label: str, note: str = "", /, **defaults: Any) -> Method:
     # A minimal example lies on the decision boundary; the margin keeps it on the right side.
     return Method(f"gsda.attacks.{code}", label, {"margin": 0.05, **defaults}, note=note)
 
@@ -84,6 +84,7 @@ VICTIMS = {
 
 _SEARCH: Options = {"rounds": 10, "steps": 500, "lr": 0.01, "beta1": 10.0}
 _SPECTRAL: Options = {**_SEARCH, "k": 10, "chamfer": 5.0, "hausdorff": 0.5}
+_ADDED: Options = {**_SEARCH, "beta1": 5e3}
 _GROUPS: Options = {**_SEARCH, "rounds": 5, "beta1": 5.0, "groups": 3, "count": None}
 
 # fmt: off
@@ -92,10 +93,10 @@ ATTACKS = {
                       epsilon=3.0, band="all"),
     "gsda": _attack("spectral:gsda", "GSDA", **_SPECTRAL, epsilon=3.0),
     "gsda-min": _attack("minimal:gsda_min", "GSDA-min (ours)", steps=480, k=10, keep=None,
-                        low_band=0.1, chamfer=0.3, hausdorff=90.0),
+                        low_band=0.1, chamfer=0.3, hausdorff=110.0),
     "geoa3": _attack("geoa3:geoa3", "GeoA3", **_SEARCH, k=16, chamfer=1.0, hausdorff=0.1,
                      curvature=1.0),
-    "3d-adv": _attack("adv3d:add_points", "3D-ADV", **_SEARCH | {"beta1": 5e3}, beta1_max=4e4,
+    "3d-adv": _attack("adv3d:add_points", "3D-ADV", **_ADDED, beta1_max=4e4,
                       count=None, distance="chamfer"),
     "3d-adv-perturb": _attack("adv3d:perturb", "3D-ADV perturb", **_SEARCH, beta1_max=80.0),
     "3d-adv-cluster": _attack("adv3d:add_clusters", "3D-ADV clusters", **_GROUPS, beta1_max=30.0,
@@ -144,7 +145,7 @@ TRAININGS = {
     "spectral-at": Method(
         "gsda.training.spectral_at:half_attacked",
         "Spectral-AT (ours)",
-        {"steps": 3, "epsilon": 0.5, "k": 10},
+        {"steps": 2, "epsilon": 1.0, "k": 10},
     ),
 }
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gsda.settings.config import Config
 from gsda.settings.fingerprint import code_digest, digest, files_digest
@@ -28,7 +28,9 @@ def slug(name: str) -> str:
     """`name` itself if it is safe in a path and a rule, or else a unique stand-in that is."""
     if re.fullmatch(r"[a-z0-9][a-z0-9+_-]{0,40}", name):
         return name
-    return f"{re.sub('[^a-z0-9]+', '-', name.lower()).strip('-')[:30] or 'x'}-{digest(name, length=6)}"
+    return (
+        f"{re.sub('[^a-z0-9]+', '-', name.lower()).strip('-')[:30] or 'x'}-{digest(name, length=6)}"
+    )
 
 
 def with_code(job: J, stage: str, modules: Iterable[str] = ()) -> J:
@@ -60,7 +62,9 @@ class Study:
         self.side_victims = _subset(c.side_victims, c.victims, c.own_victims)
         self.attacks = _joined(c.attacks, c.own_attacks)
         self.main_attacks = _subset(c.main_attacks, c.attacks, c.own_attacks)
-        self.adaptive_attacks = _joined([a for a in c.adaptive.attacks if a in c.attacks], c.own_attacks)
+        self.adaptive_attacks = _joined(
+            [a for a in c.adaptive.attacks if a in c.attacks], c.own_attacks
+        )
         self.defenses = _joined(c.defenses, c.own_defenses)
         self.names = {slug(name): name for name in self.victims + self.attacks}
 
@@ -86,7 +90,11 @@ class Study:
     def check_code(self) -> None:
         """Refuse a user's module that is missing or does not parse."""
         c = self.config
-        entries = [*c.own_victims.values(), *c.own_attacks.values(), *c.own_defenses.values()]
+        entries: list[Any] = [
+            *c.own_victims.values(),
+            *c.own_attacks.values(),
+            *c.own_defenses.values(),
+        ]
         code_digest(own.code.partition(":")[0] for own in entries if ":" in own.code)
 
     def folder(self, seed: int, victim: str) -> str:
@@ -133,7 +141,9 @@ class Study:
             guard=None if training in TRAININGS else self.defense(training),
         )
 
-    def pipeline(self, seed: int, victim: str, training: str = "clean", defense: str = "") -> Pipeline:
+    def pipeline(
+        self, seed: int, victim: str, training: str = "clean", defense: str = ""
+    ) -> Pipeline:
         if not defense:
             return Pipeline(model=self.model(seed, victim, training))
         chosen, own = self.defense(defense), self.config.own_defenses.get(defense)
@@ -153,7 +163,9 @@ class Study:
             source=c.download.path if downloaded else str(self.local or c.data),
             receipt=self.receipt if downloaded else None,
             fingerprint=files_digest(c.data if self.local else None),
-            **c.model_dump(include={"points", "train_shapes", "test_shapes", "data_name", "variant", "up"}),
+            **c.model_dump(
+                include={"points", "train_shapes", "test_shapes", "data_name", "variant", "up"}
+            ),
         )
         return with_code(job, "data")
 
@@ -161,10 +173,15 @@ class Study:
         return with_code(LowpassJob(data=self.data), "lowpass")
 
     def train_job(self, seed: int, victim: str, training: str) -> TrainJob:
-        model, name = self.model(seed, victim, training), training if training in TRAININGS else "clean"
+        model, name = (
+            self.model(seed, victim, training),
+            training if training in TRAININGS else "clean",
+        )
         if model.guard:  # the number of votes has no bearing on the weights
             options = model.guard.options | {k: 1 for k in model.guard.options if k == "votes"}
-            model = model.model_copy(update={"guard": model.guard.model_copy(update={"options": options})})
+            model = model.model_copy(
+                update={"guard": model.guard.model_copy(update={"options": options})}
+            )
         method = TRAININGS[name]
         options = method.options(self.config.training_options.get(name, {}))
         job = TrainJob(
@@ -181,18 +198,26 @@ class Study:
     def restorer_job(self, seed: int, defense: str) -> RestorerJob:
         c, chosen = self.config, self.defense(defense)
         job = RestorerJob(
-            data=self.data, defense=chosen, width=c.width, points=c.points, epochs=c.defense_epochs,
+            data=self.data,
+            defense=chosen,
+            width=c.width,
+            points=c.points,
+            epochs=c.defense_epochs,
             seed=seed,
-        )  # fmt: skip
+        )
         return with_code(job, "restorer", [chosen.method.module])
 
     def select_job(self, seed: int, victim: str) -> SelectJob:
         c = self.config
         models = [self.model(seed, victim, training) for training in self.row(victim)]
         job = SelectJob(
-            data=self.data, models=models, classes=c.attack_classes, shapes=c.shapes,
-            targets=c.targets, seed=seed,
-        )  # fmt: skip
+            data=self.data,
+            models=models,
+            classes=c.attack_classes,
+            shapes=c.shapes,
+            targets=c.targets,
+            seed=seed,
+        )
         return with_code(job, "select")
 
 

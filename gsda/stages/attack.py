@@ -31,7 +31,9 @@ def _rows(job: AttackJob, wanted: AttackSet, ids: list[str]) -> np.ndarray:
     return np.flatnonzero(np.isin(first[shape], mine)) if job.targeted else mine
 
 
-def _made(job: AttackJob, wanted: AttackSet, selection: AdversarialSet, folder: Path) -> AdversarialSet:
+def _made(
+    job: AttackJob, wanted: AttackSet, selection: AdversarialSet, folder: Path
+) -> AdversarialSet:
     rows = _rows(job, wanted, selection.ids)
     clean = transformed(torch.from_numpy(selection.adversarial[rows]), **wanted.before.model_dump())
     labels = selection.labels[rows]
@@ -45,9 +47,16 @@ def _made(job: AttackJob, wanted: AttackSet, selection: AdversarialSet, folder: 
         model = assembled(wanted.made_on, selection.classes, job.seed, wanted.draws)
         goal = checked_goal(model, clean, labels, targets if job.targeted else None)
         batches = attack_batches(
-            model, clean, goal, wanted.attack.method, wanted.attack.options, job.seed,
-            job.cpu_batch, start=done, label=label,
-        )  # fmt: skip
+            model,
+            clean,
+            goal,
+            wanted.attack.method,
+            wanted.attack.options,
+            job.seed,
+            job.cpu_batch,
+            start=done,
+            label=label,
+        )
         clock = time.perf_counter()
         for points in batches:
             saved.append({"points": points.numpy(), "seconds": time.perf_counter() - clock})

@@ -74,7 +74,9 @@ def _on_test_set(job: EvaluateJob, cell: Cell, model: Any) -> dict[str, Any]:
             columns |= {"predicted": counts.argmax(1).tolist(), "certified": sizes}
             return record | {"options": {"subset": model.subset, "votes": model.votes}}
         if pipeline.model.training == "gvg":
-            errors = mapped(lambda x: torch.stack(model.logits_and_errors(x)[1:], 1).mean(2), points)
+            errors = mapped(
+                lambda x: torch.stack(model.logits_and_errors(x)[1:], 1).mean(2), points
+            )
             record["errors"] = {"trained": rounded(errors[:, 0]), "nothing": rounded(errors[:, 1])}
     if pipeline.defense_weights:
         stored = read_tensors(pipeline.defense_weights)[1]["errors"]

@@ -16,7 +16,9 @@ def collect(job: ExamplesJob, output: str) -> None:
     for name in list(dict.fromkeys(first.ids))[:_SHAPES]:
         row = first.ids.index(name)
         attacked = {attack: one.adversarial[one.ids.index(name)] for attack, one in sets.items()}
-        target = "any other" if first.targets[row] == NO_TARGET else first.classes[first.targets[row]]
+        target = (
+            "any other" if first.targets[row] == NO_TARGET else first.classes[first.targets[row]]
+        )
         title = f"{first.classes[first.labels[row]]} to {target}"
         shapes.append({"title": title, "clouds": pictured(first.clean[row], attacked)})
     write_json(output, "records", {"bands": bands(first.clean[0]), "shapes": shapes})

@@ -15,5 +15,12 @@ def describe(study: dict[str, Any], data: str, weights: str, output: str) -> Non
     """The device is the one that trained `weights`: this job may be on a cluster's login node."""
     with safe_open(weights, "numpy") as file:
         device = json.loads(file.metadata()["gsda"])["device"]
-    found = {**read_header(data), "device": device, "code": package_digest(), "versions": versions()}
-    write_json(output, "provenance", {"preset": study["config"]["preset"], **found, **study}, indent=1)
+    found = {
+        **read_header(data),
+        "device": device,
+        "code": package_digest(),
+        "versions": versions(),
+    }
+    write_json(
+        output, "provenance", {"preset": study["config"]["preset"], **found, **study}, indent=1
+    )

@@ -23,12 +23,14 @@ def _published(folder: Path) -> Records:
 
 def _union(old: Any, new: Any) -> Any:
     if isinstance(new, dict):
-        return old | {key: _union(old[key], value) if key in old else value for key, value in new.items()}
+        return old | {
+            key: _union(old[key], value) if key in old else value for key, value in new.items()
+        }
     return list(dict.fromkeys([*old, *new]))
 
 
 def publish(records: Paths, provenance: PathLike, folder: Path) -> None:
-    """Merge a run into `folder`. Its records replace those of the same victim, experiment and seed."""
+    """Merge a run into `folder`. It replaces records of the same victim, experiment and seed."""
     new = {Path(path).name: read_json(path, "records") for path in records}
     kept = [path for path in folder.glob("records/*.json") if path.name not in new]
     with reading(folder):
@@ -47,7 +49,9 @@ def render(results: Path, templates: Path, report: Path) -> None:
     """Everything that the records alone can give; pictures of clouds would need the data."""
     records, renderer = _published(results), Renderer(templates, report)
     have = {cell.keys["experiment"] for cell in records.cells.values()}
-    tables, figures = ([n for n, needs in kind.items() if have & set(needs)] for kind in (TABLES, FIGURES))
+    tables, figures = (
+        [n for n, needs in kind.items() if have & set(needs)] for kind in (TABLES, FIGURES)
+    )
     write_text(results / "metrics.csv", to_csv(records.metrics()))
     for name in tables:
         renderer.table(name, records)

@@ -23,13 +23,22 @@ def figure(name: str, records: Paths, outputs: Paths) -> None:
     from gsda.reporting.figures import save_figure
 
     pictured = FIGURES[name] == ["examples"]
-    save_figure(name, read_json(records[0], "records") if pictured else Records.read(records), *outputs)
+    save_figure(
+        name, read_json(records[0], "records") if pictured else Records.read(records), *outputs
+    )
 
 
 def pages(
-    records: Paths, provenance: PathLike, examples: Paths, tables: Paths, figures: Paths,
-    templates: str, folder: str,
-) -> None:  # fmt: skip
+    records: Paths,
+    provenance: PathLike,
+    examples: Paths,
+    tables: Paths,
+    figures: Paths,
+    templates: str,
+    folder: str,
+) -> None:
     shapes = [shape for path in examples for shape in read_json(path, "records")["shapes"]]
     names = [list(dict.fromkeys(Path(path).stem for path in paths)) for paths in (tables, figures)]
-    Renderer(Path(templates), Path(folder)).pages(Records.read(records, provenance), names[0], names[1], shapes)
+    Renderer(Path(templates), Path(folder)).pages(
+        Records.read(records, provenance), names[0], names[1], shapes
+    )

@@ -18,11 +18,19 @@ def train(job: RestorerJob, output: str) -> None:
     device, method = default_device(), job.defense.method
     layout = {"width": job.width, "points": job.points}
     network = method.load()(**layout).to(device)
-    train, test = (torch.from_numpy(read_split(job.data, s).points).to(device) for s in ("train", "test"))
+    train, test = (
+        torch.from_numpy(read_split(job.data, s).points).to(device) for s in ("train", "test")
+    )
     with resumable(job, output) as folder:
         history, errors = train_restorer(
-            network, train, test[:: max(1, len(test) // _HELD_OUT)], job.epochs, job.seed,
-            job.defense.options, state=folder / "state.safetensors", label=f"training {method.label}",
-        )  # fmt: skip
+            network,
+            train,
+            test[:: max(1, len(test) // _HELD_OUT)],
+            job.epochs,
+            job.seed,
+            job.defense.options,
+            state=folder / "state.safetensors",
+            label=f"training {method.label}",
+        )
         header = {"defense": method.code, "layout": layout, "history": history, "errors": errors}
         write_tensors(output, network.state_dict(), header | CONVENTION)

@@ -31,7 +31,9 @@ def select(job: SelectJob, output: str) -> None:
         raise InputError(f"{name} classifies no test shape correctly under every training")
     if len(order) < job.shapes:
         log.warning("%s: only %d of %d shapes can be attacked", name, len(order), candidates)
-    turns = np.array([(test.labels[order[:i]] == test.labels[row]).sum() for i, row in enumerate(order)])
+    turns = np.array(
+        [(test.labels[order[:i]] == test.labels[row]).sum() for i, row in enumerate(order)]
+    )
     shapes = order[np.argsort(turns, kind="stable")][: job.shapes]
 
     def targets_of(row: int) -> np.ndarray:

@@ -33,7 +33,10 @@ def train(job: TrainJob, output: str) -> None:
     def on_device(array: Any) -> torch.Tensor:
         return torch.from_numpy(array).to(default_device())
 
-    model, split = untrained(job.model, len(classes)).to(default_device()), read_split(job.data, "train")
+    model, split = (
+        untrained(job.model, len(classes)).to(default_device()),
+        read_split(job.data, "train"),
+    )
     with resumable(job, output) as folder:
         history = train_victim(
             model,

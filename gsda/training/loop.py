@@ -61,7 +61,9 @@ def fit(
                     nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
                 optimiser.step()
                 bar.update()
-            history.append({k: torch.stack([r[k] for r in reports]).mean().item() for k in reports[0]})
+            history.append(
+                {k: torch.stack([r[k] for r in reports]).mean().item() for k in reports[0]}
+            )
             if state:
                 _save(state, model, optimiser, history)
     model.eval()
@@ -73,7 +75,9 @@ def _optimiser(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(model.parameters(), momentum=0.9, **shared)
     decoupled = recipe.optimiser == "adamw"
-    return torch.optim.Adam(model.parameters(), fused=True, decoupled_weight_decay=decoupled, **shared)
+    return torch.optim.Adam(
+        model.parameters(), fused=True, decoupled_weight_decay=decoupled, **shared
+    )
 
 
 def _save(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:

@@ -46,7 +46,9 @@ def train_victim(
     """Train `model` on clouds that are on its device."""
 
     def batch_loss(rows: Tensor) -> dict[str, Tensor]:
-        shown = show(Batch(model, points[rows], labels[rows], None if lowpass is None else lowpass[rows]))
+        shown = show(
+            Batch(model, points[rows], labels[rows], None if lowpass is None else lowpass[rows])
+        )
         # Sampling layers start from the first point, so a shuffle makes them random.
         shown = recipe.augment(kernels.gather(shown, torch.rand_like(shown[..., 0]).argsort(1)))
         logits, penalty = getattr(model, "training_pass", lambda x: (model(x), 0))(shown)
