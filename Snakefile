@@ -1,4 +1,4 @@
-"""GSDA++, from data to tables: snakemake --cores 8 report"""
+# GSDA++, from data to tables: snakemake --cores 8 report
 
 from snakemake.utils import min_version
 
@@ -21,11 +21,11 @@ include: "rules/publish.smk"
 rule report:
     """Every table and figure, index.html, and report.pdf where pdflatex exists."""
     default_target: True
-    localrule: True
     input:
         f"{RESULTS}/metrics.csv",
         f"{REPORT}/index.html",
         f"{REPORT}/report.pdf" if shutil.which("pdflatex") else f"{REPORT}/report.tex",
+    localrule: True
 
 
 onsuccess:

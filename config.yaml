@@ -110,7 +110,7 @@ presets:
     shapes: 50
     targets: 1
     budget: {rounds: 3, steps: 500}
-    defense_options: {if-defense: {steps: 20, lr: 0.005}, pointguard: {votes: 1000}}
+    defense_options: {if-defense: {steps: 15, lr: 0.002}, pointguard: {votes: 1000}}
     defense_epochs: 2
     defense_shapes: 400
     adaptive: {shapes: 20, draws: 2, budget: {rounds: 2, steps: 75}}

@@ -123,5 +123,7 @@ def print_summary():
     for text in filter(Path.exists, texts):
         print(f"\n{text.read_text(encoding='utf-8')}")
     pages = [Path(REPORT, name) for name in ("index.html", "report.pdf")]
-    for place in list(filter(Path.exists, pages)) or filter(Path.exists, [Path(REPORT)]):
+    for place in list(filter(Path.exists, pages)) or filter(
+        Path.exists, [Path(REPORT)]
+    ):
         print(f"Report: {place}")

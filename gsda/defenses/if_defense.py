@@ -1,7 +1,8 @@
 """IF-Defense (Wu et al., arXiv 2010.05272) over a convolutional occupancy network.
 
 Departure: clouds have no inside, so the field is the nearness exp(-d^2 / 2 s^2) to the clean
-cloud, and restoration climbs to its ridge instead of seeking the level 0.2.
+cloud, and restoration climbs to its ridge instead of seeking the level 0.2. A ridge, unlike a level,
+also pulls points along the surface, so the repulsion weighs 5,000 and not 500.
 """
 
 from itertools import pairwise
@@ -115,7 +116,7 @@ class ConvONet(Restorer):
         with torch.enable_grad():
             for _ in range(options["steps"]):
                 off_surface = F.softplus(-self.decode(planes, moving)).mean(1) * 1024
-                adam.descend(off_surface + 500 * repulsion(moving, 5, self.spacing))
+                adam.descend(off_surface + 5000 * repulsion(moving, 5, self.spacing))
         return moving.detach() / scale + centre
 
     def loss(self, clouds: Tensor) -> Tensor:

@@ -3,9 +3,6 @@
 Distances in space are computed without fused multiply-adds, so that ties fall as on a CPU.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -22,23 +19,23 @@ _LAST = tl.constexpr(2**63 - 1)
 _MOST_SAMPLED = 16_384  # farthest-point sampling holds a whole cloud in registers
 
 
-def _jit(kernel: Callable[..., Any]) -> Any:
-    """`triton.jit`, with upper-case parameters as compile-time constants."""
-    names = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
-    kernel.__annotations__ = {name: tl.constexpr for name in names if name.isupper()}
-    return triton.jit(kernel)
-
-
-@_jit
-def _tile(size: Any, BLOCK: Any) -> Any:
+@triton.jit
+def _tile(size: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
     """This program's cloud, and its block of positions below `size`."""
     blocks = tl.cdiv(size, BLOCK)
     program = tl.program_id(0)
     return (program // blocks).to(tl.int64), program % blocks * BLOCK + tl.arange(0, BLOCK)
 
 
-@_jit
-def _squared(queries: Any, q: Any, count: Any, points: Any, j: Any, size: Any) -> Any:
+@triton.jit
+def _squared(
+    queries: tl.tensor,
+    q: tl.tensor,
+    count: tl.tensor,
+    points: tl.tensor,
+    j: tl.tensor,
+    size: tl.tensor,
+) -> tl.tensor:
     """Squared distances in space between rows `q` and `j`; infinite past the cloud's end."""
     total = tl.zeros((q.shape[0], j.shape[0]), tl.float32)
     for axis in tl.static_range(3):
@@ -49,20 +46,37 @@ def _squared(queries: Any, q: Any, count: Any, points: Any, j: Any, size: Any) -
     return total
 
 
-@_jit
-def _rows(matrix: Any, row: Any, rows: Any, column: Any, columns: Any) -> Any:
+@triton.jit
+def _rows(
+    matrix: tl.tensor, row: tl.tensor, rows: tl.tensor, column: tl.tensor, columns: tl.tensor
+) -> tl.tensor:
     inside = (row < rows)[:, None] & (column < columns)[None, :]
     return tl.load(matrix + row[:, None] * columns + column[None, :], inside, 0.0)
 
 
-@_jit
-def _put(matrix: Any, row: Any, rows: Any, column: Any, columns: Any, values: Any) -> None:
+@triton.jit
+def _put(
+    matrix: tl.tensor,
+    row: tl.tensor,
+    rows: tl.tensor,
+    column: tl.tensor,
+    columns: tl.tensor,
+    values: tl.tensor,
+) -> None:
     inside = (row < rows)[:, None] & (column < columns)[None, :]
     tl.store(matrix + row[:, None] * columns + column[None, :], values, inside)
 
 
-@_jit
-def _nearest(queries: Any, points: Any, out: Any, count: Any, size: Any, Q: Any, P: Any) -> None:
+@triton.jit
+def _nearest(
+    queries: tl.tensor,
+    points: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    Q: tl.constexpr,
+    P: tl.constexpr,
+) -> None:
     b, q = _tile(count, Q)
     best, found = tl.full((Q,), float("inf"), tl.float32), tl.zeros((Q,), tl.int32)
     for first in range(0, size, P):
@@ -83,11 +97,20 @@ def nearest(queries: Tensor, points: Tensor) -> Tensor:
     return out
 
 
-@_jit
+@triton.jit
 def _knn(
-    queries: Any, points: Any, out: Any, count: Any, size: Any, k: Any,
-    DEPTH: Any, SKIP_SELF: Any, SLOTS: Any, Q: Any, P: Any,
-) -> None:  # fmt: skip
+    queries: tl.tensor,
+    points: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    k: tl.tensor,
+    DEPTH: tl.constexpr,
+    SKIP_SELF: tl.constexpr,
+    SLOTS: tl.constexpr,
+    Q: tl.constexpr,
+    P: tl.constexpr,
+) -> None:
     b, q = _tile(count, Q)
     queries, points = queries + b * count * DEPTH, points + b * size * DEPTH
     # A key is a distance's bits followed by an index. Unused slots can never be the worst.
@@ -124,14 +147,26 @@ def knn(queries: Tensor, points: Tensor, k: int, skip_self: bool) -> Tensor:
     batch, count, depth = queries.shape
     out = queries.new_empty(batch, count, k, dtype=torch.int64)
     _knn[(batch * triton.cdiv(count, 32),)](
-        queries, points, out, count, points.shape[1], k, DEPTH=depth, SKIP_SELF=skip_self,
-        SLOTS=triton.next_power_of_2(k), Q=32, P=64, enable_fp_fusion=False,
-    )  # fmt: skip
+        queries,
+        points,
+        out,
+        count,
+        points.shape[1],
+        k,
+        DEPTH=depth,
+        SKIP_SELF=skip_self,
+        SLOTS=triton.next_power_of_2(k),
+        Q=32,
+        P=64,
+        enable_fp_fusion=False,
+    )
     return out
 
 
-@_jit
-def _farthest_points(points: Any, out: Any, count: Any, size: Any, P: Any) -> None:
+@triton.jit
+def _farthest_points(
+    points: tl.tensor, out: tl.tensor, count: tl.tensor, size: tl.tensor, P: tl.constexpr
+) -> None:
     b, j = _tile(size, P)
     points += b * size * 3
     x = tl.load(points + 3 * j, j < size, 0.0)
@@ -154,15 +189,28 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
         return portable.farthest_points(points, count)
     out = points.new_empty(batch, count, dtype=torch.int64)
     _farthest_points[(batch,)](
-        points, out, count, size, P=triton.next_power_of_2(size),
-        num_warps=4 if size <= 2048 else 16, enable_fp_fusion=False,
-    )  # fmt: skip
+        points,
+        out,
+        count,
+        size,
+        P=triton.next_power_of_2(size),
+        num_warps=4 if size <= 2048 else 16,
+        enable_fp_fusion=False,
+    )
     return out
 
 
-@_jit
+@triton.jit
 def _ball_query(
-    centres: Any, points: Any, out: Any, count: Any, size: Any, limit: Any, k: Any, Q: Any, P: Any
+    centres: tl.tensor,
+    points: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    limit: tl.tensor,
+    k: tl.tensor,
+    Q: tl.constexpr,
+    P: tl.constexpr,
 ) -> None:
     b, q = _tile(count, Q)
     found = tl.zeros((Q,), tl.int32)
@@ -180,17 +228,33 @@ def ball_query(centres: Tensor, points: Tensor, squared_radius: float, k: int) -
     batch, count, _ = centres.shape
     out = centres.new_zeros(batch, count, k, dtype=torch.int64)
     _ball_query[(batch * triton.cdiv(count, 16),)](
-        centres, points, out, count, points.shape[1], squared_radius, k, Q=16, P=128,
+        centres,
+        points,
+        out,
+        count,
+        points.shape[1],
+        squared_radius,
+        k,
+        Q=16,
+        P=128,
         enable_fp_fusion=False,
-    )  # fmt: skip
+    )
     return out.maximum(out[..., :1])  # indices ascend, so this fills just the empty slots
 
 
-@_jit
+@triton.jit
 def _gather_max(
-    values: Any, index: Any, best: Any, winners: Any, count: Any, size: Any, channels: Any, k: Any,
-    Q: Any, C: Any,
-) -> None:  # fmt: skip
+    values: tl.tensor,
+    index: tl.tensor,
+    best: tl.tensor,
+    winners: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    channels: tl.tensor,
+    k: tl.tensor,
+    Q: tl.constexpr,
+    C: tl.constexpr,
+) -> None:
     b, q = _tile(count, Q)
     c = tl.program_id(1) * C + tl.arange(0, C)
     top, who = tl.full((Q, C), -float("inf"), tl.float32), tl.zeros((Q, C), tl.int32)
@@ -213,11 +277,19 @@ def gather_max(values: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     return best, winners
 
 
-@_jit
+@triton.jit
 def _linear_max(
-    inputs: Any, weight: Any, best: Any, winners: Any, rows: Any, channels: Any,
-    DEPTH: Any, C: Any, P: Any, D: Any,
-) -> None:  # fmt: skip
+    inputs: tl.tensor,
+    weight: tl.tensor,
+    best: tl.tensor,
+    winners: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
+    DEPTH: tl.constexpr,
+    C: tl.constexpr,
+    P: tl.constexpr,
+    D: tl.constexpr,
+) -> None:
     g, c = _tile(channels, C)
     top, who = tl.full((C,), -float("inf"), tl.float32), tl.zeros((C,), tl.int32)
     for first in range(0, rows, P):
@@ -250,17 +322,35 @@ def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     # float16 has TF32's mantissa at twice its speed.
     weight = weight.half() if _reduced() else weight
     _linear_max[(groups * triton.cdiv(channels, 128),)](
-        inputs, weight, best, winners, rows, channels,
-        DEPTH=depth, C=128, P=_block(rows, 64), D=_block(depth, 64), num_stages=2,
-    )  # fmt: skip
+        inputs,
+        weight,
+        best,
+        winners,
+        rows,
+        channels,
+        DEPTH=depth,
+        C=128,
+        P=_block(rows, 64),
+        D=_block(depth, 64),
+        num_stages=2,
+    )
     return best, winners
 
 
-@_jit
+@triton.jit
 def _linear_max_inputs(
-    grad: Any, winners: Any, weight: Any, out: Any, rows: Any, channels: Any, depth: Any,
-    PRECISION: Any, P: Any, C: Any, D: Any,
-) -> None:  # fmt: skip
+    grad: tl.tensor,
+    winners: tl.tensor,
+    weight: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
+    depth: tl.tensor,
+    PRECISION: tl.constexpr,
+    P: tl.constexpr,
+    C: tl.constexpr,
+    D: tl.constexpr,
+) -> None:
     g, j = _tile(rows, P)
     d = tl.program_id(1) * D + tl.arange(0, D)
     total = tl.zeros((P, D), tl.float32)
@@ -279,7 +369,17 @@ def linear_max_inputs(grad: Tensor, winners: Tensor, weight: Tensor, rows: int) 
     out = grad.new_empty(groups, rows, depth)
     tall, wide = _block(rows, 128), _block(depth, 128)
     _linear_max_inputs[groups * triton.cdiv(rows, tall), triton.cdiv(depth, wide)](
-        grad, winners, weight, out, rows, channels, depth,
-        PRECISION="tf32" if _reduced() else "ieee", P=tall, C=32, D=wide, num_stages=2,
-    )  # fmt: skip
+        grad,
+        winners,
+        weight,
+        out,
+        rows,
+        channels,
+        depth,
+        PRECISION="tf32" if _reduced() else "ieee",
+        P=tall,
+        C=32,
+        D=wide,
+        num_stages=2,
+    )
     return out

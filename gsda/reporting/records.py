@@ -83,7 +83,7 @@ class Records:
         self.scope = scope or {}  # the names that tables list even if they were not run
         self.provenances: list[dict[str, Any]] = []
         self.cells: dict[tuple[str, ...], Cell] = {}
-        for record in records:
+        for record in sorted(records, key=_in_registry_order):
             self.provenances.append(record["provenance"])
             for stored in record["cells"]:
                 note = stored | {key: record[key] for key in ("experiment", "seed")}
@@ -153,6 +153,11 @@ class Records:
             for name in cell.metrics()
             if len(cell.rows) and (estimate := cell.metric(name)).n
         )
+
+
+def _in_registry_order(record: dict[str, Any]) -> int:
+    victim = record["cells"][0]["source"]
+    return [*VICTIMS, victim].index(victim)
 
 
 def _departures(cell: Cell) -> str:

@@ -20,9 +20,9 @@ _DISTANCES = (
 )
 
 
-def _caption(records: Records, experiment: str, *sentences: str) -> str:
+def _caption(records: Records, experiment: str, *sentences: str, departures: bool = False) -> str:
     methods = [ATTACKS.get(name) for name in records.names(experiment, "attack")]
-    methods += [DEFENSES.get(name) for name in records.names(experiment, "defense")]
+    methods += [DEFENSES.get(name) for name in records.names(experiment, "defense") if departures]
     notes = [method.note for method in methods if method and method.note]
     return " ".join([*sentences, *notes, records.setting(experiment)])
 
@@ -203,6 +203,7 @@ def defenses(records: Records) -> Table:
         "defense, on fewer shapes, and averaged over its draws if it is random; success is judged "
         "on fresh draws.",
         _RATES,
+        departures=True,
     )
     headings = map(_defense_label, ["none", *records.names("defenses", "defense")])
     return Table(
@@ -253,7 +254,10 @@ def learned(records: Records) -> Table:
     )
     headings = ["Defense", "Doing nothing", "Untrained", "Trained", "Gain"]
     return Table(
-        "What the learned defenses learned", _caption(records, "defenses", what), headings, rows
+        "What the learned defenses learned",
+        _caption(records, "defenses", what, departures=True),
+        headings,
+        rows,
     )
 
 

@@ -1,0 +1,45 @@
+"""Do speed and GSDA-min cost quality? python -m benchmarks.quality FOLDER SHAPES [RUN ...]
+
+FOLDER is a victim's, such as results/cpu/seed0/pointnet. Each RUN attacks the first SHAPES of the
+test shapes that the workflow chose, with default settings.
+"""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import gsda
+from gsda.attacks import runner
+from gsda.data.adversarial import read_set
+from gsda.runtime.batches import default_device
+
+RUNS = {
+    "gsda++": {"method": "gsda++"},
+    "gsda-min": {"method": "gsda-min"},
+    "untargeted": {"method": "gsda-min", "targets": None},
+    "fused": {"method": "gsda++", "rounds": 2},
+    "unfused": {"method": "gsda++", "rounds": 2},
+}
+
+
+def main(folder, shapes, *runs):
+    model = gsda.load_model(Path(folder, "clean.safetensors")).to(default_device())
+    chosen, rows = read_set([Path(folder, "selection.h5")]), slice(int(shapes))
+    clean, labels = chosen.adversarial[rows], chosen.labels[rows]
+    print("| Run | Success | l2 | Chamfer x1e4 | Hausdorff x1e3 |\n|---|--:|--:|--:|--:|")
+    for name in runs or RUNS:
+        prepare = (lambda model: model) if name == "unfused" else runner.frozen
+        with mock.patch.object(runner, "frozen", prepare):
+            result = gsda.attack(
+                model, clean, labels, **{"targets": chosen.targets[rows]} | RUNS[name]
+            )
+        found = gsda.distances(result.points, clean)
+        scales = {"l2": 1, "chamfer": 1e4, "hausdorff": 1e3}
+        means = [
+            f"{scale * found[key][result.success].mean():.3g}" for key, scale in scales.items()
+        ]
+        print(f"| {name} | {result.success.sum()}/{len(clean)} | {' | '.join(means)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

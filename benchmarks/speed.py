@@ -1,0 +1,214 @@
+"""Times gsda beside plain PyTorch in the same run: python -m benchmarks.speed [WORD ...]
+
+Words choose the rows whose names hold any of them. Both sides run the same architecture, loss and
+search loop on the same clouds; the plain side has unfused layers, the operations of `plain.py`
+and the best of several batch sizes.
+"""
+
+import sys
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from statistics import median
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import gsda
+from benchmarks import plain
+from gsda import kernels, spectral
+from gsda.attacks.engine import Problem
+from gsda.attacks.goal import Goal
+from gsda.data.procedural import SHAPES, sample_shape
+from gsda.defenses.if_defense import ConvONet
+from gsda.geometry.clouds import to_unit_ball
+from gsda.geometry.draws import Draws
+from gsda.models.layers import frozen
+from gsda.runtime.batches import batch_size, default_device, device_name, tf32
+from gsda.settings.registry import ATTACKS, DEFENSES
+from gsda.training import loop
+from gsda.training.recipes import Recipe
+from gsda.training.victims import train_victim
+
+DEVICE = default_device()
+GPU = DEVICE.type == "cuda"
+BATCHES = (32, 128, 512) if GPU else (1, 4)
+REPEATS = 20 if GPU else 3
+
+
+def clouds(count, points=1024):
+    names, rng = list(SHAPES), np.random.default_rng(count)
+    shapes = [sample_shape(names[i % len(names)], points, rng) for i in range(count)]
+    return to_unit_ball(torch.from_numpy(np.stack(shapes))).to(DEVICE)
+
+
+def seconds(work, repeats=REPEATS):
+    """The median, after one call to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        torch.accelerator.synchronize() if GPU else None
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+class MeasuredError(Exception):
+    """Carries a measurement out of an attack, whose remaining steps are of no interest."""
+
+
+@dataclass(frozen=True)
+class Probe(Problem):
+    measure: object = field(default=None, kw_only=True)
+
+    def repeat(self, step, times, share=1.0):
+        if self.replay:
+            timed = partial(seconds, repeats=3)
+            few, many = (timed(partial(Problem.repeat, self, step, n)) for n in (20, 120))
+            raise MeasuredError((many - few) / 100)
+        raise MeasuredError(self.measure(step))
+
+
+def step_cost(method, model, points, measure=seconds, replay=False):
+    """`measure` of one step of the attack, for each cloud. Its set-up is left out."""
+    labels = torch.zeros(len(points), dtype=torch.long, device=DEVICE)
+    goal, options = Goal(labels, labels + 1), dict(ATTACKS[method].defaults)
+    del options["margin"]
+    problem = Probe(points, goal, model, model, Draws(points, 0), replay, measure=measure)
+    try:
+        with tf32(True):
+            ATTACKS[method].load()(problem, **options)
+    except MeasuredError as result:
+        return result.args[0] / len(points)
+
+
+def products(work):
+    """The floating-point operations of the matrix products in `work`."""
+    with FlopCounterMode(display=False) as counter:
+        with mock.patch.object(kernels, "linear_max", wraps=kernels.linear_max) as pooled:
+            work()
+    hidden = sum(2 * x.numel() * len(weight) for (x, weight), _ in pooled.call_args_list)
+    return counter.get_total_flops() + hidden
+
+
+def best(cost, batches=BATCHES):
+    times = []
+    for batch in batches:
+        try:
+            times.append(cost(batch))
+        except torch.OutOfMemoryError:
+            break
+    return min(times)
+
+
+def victim(name):
+    torch.manual_seed(0)
+    return gsda.build_model(name).to(DEVICE)
+
+
+def attack_row(method, name):
+    model = victim(name).eval().requires_grad_(False)
+    heavy = name in ("point-transformer", "pointmlp")
+    batches = (BATCHES[0],) if heavy else BATCHES
+    points = clouds(batches[0] if heavy else min(batch_size(1024, DEVICE), 512))
+    row = {"ours": step_cost(method, frozen(model), points, replay=GPU)}
+    row["products"] = step_cost(method, frozen(model), points[:1], products)
+    with plain.operations():
+        row["plain"] = best(lambda batch: step_cost(method, model, clouds(batch)), batches)
+    if GPU:
+        half = torch.autocast("cuda", torch.float16)(model.forward)
+        compiled = torch.compile(lambda points: half(points).float())
+        with plain.operations(torch.compile):
+            row["compiled"] = best(lambda n: step_cost(method, compiled, clouds(n)), batches)
+    return row
+
+
+def training_row(name):
+    points = clouds(32).repeat(8 if GPU else 1, 1, 1)
+    labels = torch.arange(len(points), device=DEVICE) % 40
+    epoch = partial(train_victim, victim(name), points, labels, Recipe(epochs=1), 0)
+    row = {"ours": seconds(epoch, 3) / len(points), "products": products(epoch) / len(points)}
+    with plain.operations(), mock.patch.object(loop, "fused", lambda model: nullcontext()):
+        return row | {"plain": seconds(epoch, 1) / len(points)}
+
+
+def lowpass_row():
+    points = clouds(128 if GPU else 16)
+    matrices = spectral.laplacian(points)
+    return {
+        "ours": seconds(lambda: gsda.lowpass(points)) / len(points),
+        "plain": seconds(lambda: torch.linalg.eigh(matrices), 1) / len(points),
+        "products": 4 / 3 * 1024**3,  # reduction to tridiagonal form
+    }
+
+
+def defense_row(name):
+    options, points = DEFENSES[name].defaults, clouds(64 if GPU else 4)
+    function = DEFENSES[name].load()
+    if DEFENSES[name].trained:
+        function = function().to(DEVICE).eval().requires_grad_(False)
+    seeded = {"seed": 0} if DEFENSES[name].random else {}
+    repeats = 1 if isinstance(function, ConvONet) else REPEATS
+
+    def cost(defense):
+        with torch.no_grad():
+            return seconds(lambda: defense(points, **seeded, **options), repeats) / len(points)
+
+    row = {"ours": cost(frozen(function) if isinstance(function, nn.Module) else function)}
+    with plain.operations():
+        return row | {"plain": cost(function)}
+
+
+def black_box():
+    """The share of a GSDA++ step that is not the passes of a user's model of PointNet's cost."""
+    points, model = clouds(BATCHES[-1]), victim("pointnet").eval()
+    free = nn.Sequential(nn.Flatten(), nn.Linear(3 * 1024, 2)).to(DEVICE)
+    rest, leaf = step_cost("gsda++", free, points), points.clone().requires_grad_()
+    with tf32(True):
+        passes = seconds(lambda: torch.autograd.grad(model(leaf).sum(), leaf)) / len(points)
+    return rest / (rest + passes)
+
+
+ROWS = {
+    **{f"{m} step, {v}": partial(attack_row, m, v) for m, v in [
+        *product(["gsda++"], ["pointnet", "dgcnn", "pointnet++", "point-transformer", "pointmlp"]),
+        *product(["geoa3", "gsda", "gsda-min", "3d-adv", "si-adv", "knn", "pgd", "aof", "normal"],
+                 ["pointnet"]),
+    ]},
+    **{f"training, {v}": partial(training_row, v) for v in ("pointnet", "pointnet++", "dgcnn")},
+    "low-pass": lowpass_row,
+    **{f"defense, {d}": partial(defense_row, d) for d in ("sor", "dup-net", "if-defense")},
+}  # fmt: skip
+
+
+def main(words):
+    square = torch.rand(*[8192 if GPU else 2048] * 2, device=DEVICE)
+    with tf32(True):
+        peak = 2 * len(square) ** 3 / min(seconds(lambda: square @ square) for _ in range(3))
+    print(f"{device_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    print(f"A large matrix product runs at {peak / 1e9:,.0f} GFLOP/s. Times are ms a cloud.\n")
+    print("| Work | Plain | gsda | Gain | Over compiled | Floor | gsda over floor |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, measure in ROWS.items():
+        if not words or any(word in name for word in words):
+            row = measure()
+            ours, floor = row["ours"], row.get("products", 0) / peak
+            cells = [
+                f"{1e3 * row['plain']:.4g}",
+                f"{1e3 * ours:.3g}",
+                f"{row['plain'] / ours:.1f}x",
+            ]
+            cells.append(f"{row['compiled'] / ours:.1f}x" if "compiled" in row else "")
+            cells += [f"{1e3 * floor:.3g}", f"{ours / floor:.1f}x"] if floor else ["", ""]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    if not words or "black-box" in words:
+        print(f"\nOn a black-box model, {black_box():.1%} of a step is not the model's passes.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
