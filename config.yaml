@@ -107,13 +107,14 @@ presets:
     victims: [pointnet, pointnet++, dgcnn]
     width: 0.25
     epochs: 10
+    attacks: [gsda++, gsda, gsda-min, geoa3, 3d-adv, 3d-adv-perturb, si-adv, knn, drop, fgsm, pgd, aof]
     shapes: 50
     targets: 1
     budget: {rounds: 3, steps: 500}
     defense_options: {if-defense: {steps: 15, lr: 0.002}, pointguard: {votes: 1000}}
-    defense_epochs: 2
+    defense_epochs: 1
     defense_shapes: 400
-    adaptive: {shapes: 20, draws: 2, budget: {rounds: 2, steps: 75}}
+    adaptive: {shapes: 10, draws: 2, budget: {rounds: 2, steps: 75}}
     rotations: [30]
     scales: [1.25]
     ablations: {k: [5, 20], keep: [50, 150], terms: [1, 10], beta2: [0, 10]}

@@ -3,9 +3,9 @@ rule evaluate:
     input:
         get_inputs("evaluate"),
     output:
-        RESULTS + "/records/{experiment}.{victim}.seed{seed}.json",
+        f"{RESULTS}/records/{{experiment}}.{{victim}}.seed{{seed}}.json",
     log:
-        LOGS + "/evaluate/{experiment}.{victim}.seed{seed}.log",
+        f"{LOGS}/evaluate/{{experiment}}.{{victim}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
     threads: THREADS
@@ -52,7 +52,9 @@ rule provenance:
     resources:
         hardware_cores=1,
     params:
-        study=json.dumps({"scope": study.scope(), "config": study.config.model_dump()}),
+        study=lambda wildcards: json.dumps(
+            {"scope": study.scope(), "config": study.config.model_dump()}
+        ),
         code=package_digest(),
     script:
         "../scripts/provenance.py"
@@ -65,9 +67,9 @@ rule metrics:
             study, [wildcards.part[1:]] if wildcards.part else EXPERIMENTS
         ),
     output:
-        RESULTS + "/metrics{part}.csv",
+        f"{RESULTS}/metrics{{part}}.csv",
     log:
-        LOGS + "/metrics{part}.log",
+        f"{LOGS}/metrics{{part}}.log",
     localrule: True
     conda:
         ENVIRONMENT

@@ -3,9 +3,9 @@ rule select_shapes:
     input:
         get_inputs("select"),
     output:
-        VICTIM + "/selection.h5",
+        f"{VICTIM}/selection.h5",
     log:
-        LOGS + "/select/{victim}.seed{seed}.log",
+        f"{LOGS}/select/{{victim}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
     threads: THREADS
@@ -23,9 +23,9 @@ rule attack:
     input:
         get_inputs("attack"),
     output:
-        VICTIM + "/{attack}/{suite}-{shard}.h5",
+        f"{VICTIM}/{{attack}}/{{suite}}-{{shard}}.h5",
     log:
-        LOGS + "/attack/{victim}.{attack}.{suite}-{shard}.seed{seed}.log",
+        f"{LOGS}/attack/{{victim}}.{{attack}}.{{suite}}-{{shard}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
     threads: THREADS

@@ -20,7 +20,7 @@ except InputError as error:
     sys.exit(f"InputError in the config: {error}")
 
 RESULTS, REPORT = study.results, study.report
-VICTIM = RESULTS + "/seed{seed}/{victim}"
+VICTIM = f"{RESULTS}/seed{{seed}}/{{victim}}"
 LOGS = f"{RESULTS}/logs"
 ENVIRONMENT = os.path.join(workflow.basedir, "envs", "gsda.yaml")
 TEMPLATES = os.path.join(workflow.basedir, "report", "templates")

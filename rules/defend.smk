@@ -3,9 +3,9 @@ rule train_defense:
     input:
         get_inputs("restorer"),
     output:
-        RESULTS + "/seed{seed}/{defense}.safetensors",
+        f"{RESULTS}/seed{{seed}}/{{defense}}.safetensors",
     log:
-        LOGS + "/train/{defense}.seed{seed}.log",
+        f"{LOGS}/train/{{defense}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
     threads: THREADS

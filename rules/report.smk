@@ -5,10 +5,10 @@ rule render_table:
         provenance=PROVENANCE,
         template=get_templates("table.tex.j2"),
     output:
-        report(REPORT + "/{table}.tex", category="Tables"),
-        REPORT + "/{table}.txt",
+        report(f"{REPORT}/{{table}}.tex", category="Tables"),
+        f"{REPORT}/{{table}}.txt",
     log:
-        LOGS + "/report/{table}.log",
+        f"{LOGS}/report/{{table}}.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -16,7 +16,7 @@ rule render_table:
         hardware_cores=1,
     params:
         code=REPORTING_CODE,
-        templates=TEMPLATES,
+        templates=lambda wildcards: TEMPLATES,
         folder=lambda wildcards, output: os.path.dirname(output[0]),
     script:
         "../scripts/render_table.py"
@@ -27,10 +27,10 @@ rule render_figure:
     input:
         lambda wildcards: get_records(FIGURES[wildcards.figure]),
     output:
-        REPORT + "/{figure}.pdf",
-        report(REPORT + "/{figure}.png", category="Figures"),
+        f"{REPORT}/{{figure}}.pdf",
+        report(f"{REPORT}/{{figure}}.png", category="Figures"),
     log:
-        LOGS + "/report/{figure}.log",
+        f"{LOGS}/report/{{figure}}.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -63,7 +63,7 @@ rule render_pages:
         hardware_cores=1,
     params:
         code=REPORTING_CODE,
-        templates=TEMPLATES,
+        templates=lambda wildcards: TEMPLATES,
         folder=lambda wildcards, output: os.path.dirname(output[0]),
     script:
         "../scripts/render_pages.py"

@@ -3,9 +3,9 @@ rule train:
     input:
         get_inputs("train"),
     output:
-        VICTIM + "/{training}.safetensors",
+        f"{VICTIM}/{{training}}.safetensors",
     log:
-        LOGS + "/train/{victim}.{training}.seed{seed}.log",
+        f"{LOGS}/train/{{victim}}.{{training}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
     threads: THREADS

@@ -115,6 +115,7 @@ def import_npz(path: PathLike, classes: Sequence[str]) -> AdversarialSet:
 def write_ply(path: PathLike, points: np.ndarray, comment: str = "") -> None:
     """A binary PLY in the array's own precision, which trimesh's writer would not keep."""
     kind, code = ("double", "<f8") if points.dtype == np.float64 else ("float", "<f4")
+    comment = comment.replace("end_header", r"end\u005fheader")  # readers stop at those words
     header = ["ply", "format binary_little_endian 1.0", f"comment {comment}".strip()]
     header += [f"element vertex {len(points)}", *(f"property {kind} {axis}" for axis in "xyz")]
     with atomic(path) as scratch:
