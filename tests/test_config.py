@@ -70,6 +70,7 @@ def test_numbers_that_arrive_as_text():
         ({"attack_options": {"gsda++": {"beta3": 1}}}, r"attack_options.gsda\+\+: .*beta3"),
         ({"budget": {"step": 1}}, "budget: .*'step'"),
         ({"ablations": {"band": ["top"]}}, "ablations: band"),
+        ({"ablations": {"keep": [400]}}, "ablations: keep=400 exceeds points=128"),
         ({"data": "nowhere"}, "data: 'nowhere' does not exist"),
         ({"run": "published"}, "run: "),
         ({"run": "../up"}, "run: "),

@@ -85,8 +85,8 @@ def test_a_random_defense_is_judged_on_draws_that_the_attack_never_saw(victim, k
         "gsda.defenses.srs.srs", lambda p, seed, **o: seeds.append(seed) or real(p, seed=seed, **o)
     )
     gsda.attack(gsda.defended(victim, "srs", seed=5, draws=3), *known, steps=2, rounds=1)
-    assert seeds[0] == seeds[-1] == 5  # the model's check, and the judgement
-    assert set(seeds[1:-1]) == {6, 7, 8}
+    assert seeds[-1] == 5
+    assert set(seeds[:-1]) == {6, 7, 8}
 
 
 def test_gather_vectors_learn_the_way_to_the_centre(shapes):

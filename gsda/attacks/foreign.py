@@ -2,6 +2,7 @@
 
 from inspect import signature
 
+import torch
 from torch import Tensor
 
 from gsda.attacks.engine import Problem
@@ -13,6 +14,7 @@ def foreign(problem: Problem, *, code: str, options: Options) -> Tensor:
     function, goal = Method(code, code).load(), problem.goal
     if "margin" in signature(function).parameters and goal.margin:
         options = options | {"margin": goal.margin}
+    torch.manual_seed(int(2**23 * problem.draws.uniform(1)[0]))  # so that a resumed run repeats
     found = function(problem.model, problem.points.clone(), goal.labels, goal.targets, **options)
     problem.tick(1.0)
     return found

@@ -56,9 +56,14 @@ def attack(
     return Result(found, success, predicted)
 
 
+def _attacked(model: nn.Module) -> nn.Module:
+    """A random model lends a stand-in with other draws, so that its own are fresh at judgement."""
+    return getattr(model, "surrogate", lambda: model)()
+
+
 def checked_goal(model: nn.Module, clouds: Tensor, labels: Any, targets: Any) -> Goal:
     """The goal, once the model has proved fit to attack and the classes are in its range."""
-    classes = check_model(model, clouds[:2])
+    classes = check_model(_attacked(model), clouds[:2])
     labels = _as_classes("labels", labels, clouds, classes)
     if targets is None:
         return Goal(labels)
@@ -83,8 +88,7 @@ def attack_batches(
     """The adversarial clouds from `start` on, batch by batch."""
     run, options, device = method.load(), dict(options), device_of(model, clouds)
     margin = options.pop("margin", 0.0)
-    # A random model lends a stand-in with other draws, so that its own are fresh at judgement.
-    plain = getattr(model, "surrogate", lambda: model)()
+    plain = _attacked(model)
     fast, replay = frozen(plain), device.type == "cuda" and isinstance(plain, Victim)
 
     def work(rows: slice) -> Tensor:

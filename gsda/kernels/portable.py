@@ -59,6 +59,8 @@ def _flat(index: Tensor, size: int) -> Tensor:
 
 
 def gather_sum(values: Tensor, index: Tensor) -> Tensor:
+    if index.shape[2] == 1:
+        return _rows(values, index[..., 0])
     rows = _flat(index, values.shape[1])
     sums = F.embedding_bag(rows, values.flatten(0, 1), mode="sum")
     return sums.view(*index.shape[:2], -1).detach()
@@ -72,7 +74,8 @@ def scatter_sum(grad: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def _rows(values: Tensor, index: Tensor) -> Tensor:
-    return values[torch.arange(len(index), device=index.device)[:, None, None], index]
+    clouds = torch.arange(len(index), device=index.device)
+    return values[clouds.view(-1, *[1] * (index.ndim - 1)), index]
 
 
 def relu_on_edges(far: Tensor, near: Tensor, index: Tensor) -> Tensor:

@@ -176,7 +176,10 @@ def _check_names(config: Config) -> None:
 def _check_options(config: Config) -> None:
     def check(where: str, method: Method, given: Options) -> None:
         with reading(where):
-            method.options(given)
+            options = method.options(given)
+            for key in {"k", "keep", "subset", "drop"} & set(given):
+                if (options[key] or 0) > config.points:
+                    raise InputError(f"{key}={options[key]} exceeds points={config.points}")
 
     tables = {"attack": ATTACKS, "defense": DEFENSES, "training": TRAININGS}
     for kind, table in tables.items():
