@@ -76,7 +76,7 @@ defaults:
 
   # --- Resources
   threads: 4  # of one job, cut to the cores at hand
-  cpu_batch: null  # attacks at once on a CPU; by default 16,384 points' worth. A GPU takes what fits.
+  cpu_batch: null  # attacks at once on a CPU; by default 2,048 points a thread. A GPU takes what fits.
 
 presets:
   quick:  # every kind of rule, in minutes on a laptop
@@ -101,6 +101,7 @@ presets:
     scales: [1.25]
     ablations: {k: [20], keep: [25], terms: [1], beta2: [0], band: [high]}
     threads: 1
+    cpu_batch: 64
 
   cpu:  # all of ModelNet40's shapes, with sparse clouds and narrow victims
     points: 256
@@ -119,6 +120,7 @@ presets:
     scales: [1.25]
     ablations: {k: [5, 20], keep: [50, 150], terms: [1, 10], beta2: [0, 10]}
     threads: 1
+    cpu_batch: 64
 
   gpu:  # full victims and full attacks, on fewer shapes
     epochs: 50

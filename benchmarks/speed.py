@@ -89,9 +89,9 @@ def step_cost(method, model, points, measure=seconds, replay=False):
 
 def products(work):
     """The floating-point operations of the matrix products in `work`."""
-    with FlopCounterMode(display=False) as counter:
-        with mock.patch.object(kernels, "linear_max", wraps=kernels.linear_max) as pooled:
-            work()
+    spy = mock.patch.object(kernels, "linear_max", wraps=kernels.linear_max)
+    with FlopCounterMode(display=False) as counter, spy as pooled:
+        work()
     hidden = sum(2 * x.numel() * len(weight) for (x, weight), _ in pooled.call_args_list)
     return counter.get_total_flops() + hidden
 

@@ -15,7 +15,7 @@ from tests.conftest import ROOT
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, victim, shapes, known):
-    """A model, and two files of one name: surveyed, with z up, in millimetres far from the origin."""
+    """A model, and two files of one name: z up, in millimetres, far from the origin."""
     monkeypatch.chdir(tmp_path)
     gsda.save_model(victim, "model.safetensors", shapes.classes)
     for name, cloud in zip(["a dir", "b"], known[0].double().numpy(), strict=False):

@@ -84,7 +84,8 @@ def test_mistakes_are_named_in_one_line(change, message):
 
 
 def test_planning_and_reporting_never_import_torch():
-    modules = "gsda.cli, gsda.settings.experiments, gsda.stages.publish, gsda.stages.provenance, gsda.runtime.job"
+    modules = "gsda.cli, gsda.settings.experiments, gsda.runtime.job"
+    modules += ", gsda.stages.publish, gsda.stages.provenance"
     code = f"import sys, {modules}; print({{'torch', 'snakemake'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

@@ -115,9 +115,14 @@ def test_pointguard_votes_and_abstains_on_a_tie(victim, known):
 
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
-    [("sro", {}, "unknown defense"), ("sor", {"alfa": 1}, "'alfa'"), ("dup-net", {}, "needs weights"),
-     ("srs", {"drop": 96}, "leaves none"), ("pointguard", {}, "model of its own")],
-)  # fmt: skip
+    [
+        ("sro", {}, "unknown defense"),
+        ("sor", {"alfa": 1}, "'alfa'"),
+        ("dup-net", {}, "needs weights"),
+        ("srs", {"drop": 96}, "leaves none"),
+        ("pointguard", {}, "model of its own"),
+    ],
+)
 def test_refusals(known, name, settings, message):
     with pytest.raises(gsda.InputError, match=message):
         gsda.defend(known[0], name, **settings)

@@ -77,7 +77,8 @@ def test_metrics_come_from_the_saved_clouds(study):
         torch.from_numpy(saved.adversarial)
     ).argmax(1)
     cell = metrics.query(
-        "victim == 'pointnet' and attack == 'gsda++' and threat == 'control' and variant == 'confident'"
+        "victim == 'pointnet' and attack == 'gsda++' and threat == 'control'"
+        " and variant == 'confident'"
     )
     values = cell.set_index("metric").value
     assert values.success == pytest.approx((predicted.numpy() == saved.targets).mean(), abs=1e-5)
@@ -119,7 +120,8 @@ PROBE = """<script>
 const pictures = () => canvases.map((canvas) => canvas.toDataURL());
 const before = pictures();
 canvases[0].dispatchEvent(new PointerEvent("pointermove", { buttons: 1, movementX: 40 }));
-document.title = `turned ${pictures().map((picture, i) => picture != before[i])}, ${byId("shape").value}`;
+const turned = pictures().map((picture, i) => picture != before[i]);
+document.title = `turned ${turned}, ${byId("shape").value}`;
 </script>"""
 
 
@@ -128,8 +130,8 @@ def test_dragging_turns_both_clouds(study, tmp_path):
     page = (study.report / "index.html").read_text()
     assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
     (tmp_path / "index.html").write_text(page + PROBE)
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
     command = [
         "chromium",
         *(f"--{flag}" for flag in flags.split()),

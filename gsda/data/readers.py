@@ -51,7 +51,8 @@ def _parse(path: Path) -> np.ndarray:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"is of no known type; gsda reads {', '.join(SUFFIXES)}")
-    raw = path.read_bytes()
+    if not (raw := path.read_bytes()):
+        raise InputError("is empty, so it has no points")
     if suffix == ".npy":
         return _npy(raw)
     if suffix == ".pcd":

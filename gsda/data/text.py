@@ -42,7 +42,8 @@ def parse_points(text: str) -> np.ndarray:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "//", "%", "sep="))
+    spreadsheet_error = re.match(r"\s*#([A-Z/0]+[!?]|N/A)", line)
+    return line.lstrip().startswith(("#", "//", "%", "sep=")) and not spreadsheet_error
 
 
 def _is_header(fields: list[str], last_line: str, *, first: bool) -> bool:
@@ -107,10 +108,15 @@ def _coordinates(
             raise InputError(
                 f"point {number} has {len(row)} fields, but the first has {len(rows[0])}"
             )
+    fields = [row[column] for row in rows for column in columns]
+    text = "".join(fields)
+    if "," in text and "." in text:
+        raise InputError("has both points and commas in its numbers, which is ambiguous")
     try:
-        return np.array([[float(row[c].replace(",", ".")) for c in columns] for row in rows])
-    except ValueError as error:
-        raise InputError(str(error)) from None
+        return np.array([field.replace(",", ".") for field in fields], float).reshape(-1, 3)
+    except ValueError:
+        at = next(i for i, field in enumerate(fields) if not _NUMBER.fullmatch(field))
+        raise InputError(f"point {at // 3 + 1} has {fields[at]!r} for {'xyz'[at % 3]}") from None
 
 
 def _split_decimals(rows: list[list[str]]) -> bool:

@@ -1,8 +1,8 @@
 """IF-Defense (Wu et al., arXiv 2010.05272) over a convolutional occupancy network.
 
 Departure: clouds have no inside, so the field is the nearness exp(-d^2 / 2 s^2) to the clean
-cloud, and restoration climbs to its ridge instead of seeking the level 0.2. A ridge, unlike a level,
-also pulls points along the surface, so the repulsion weighs 5,000 and not 500.
+cloud, and restoration climbs to its ridge instead of seeking the level 0.2. A ridge, unlike a
+level, also pulls points along the surface, so the repulsion weighs 5,000 and not 500.
 """
 
 from itertools import pairwise

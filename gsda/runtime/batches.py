@@ -11,8 +11,8 @@ from gsda.runtime.progress import log
 
 T = TypeVar("T")
 
-# On a CPU the batch is fixed, so that runs repeat exactly, and small enough to stay in cache.
-CPU_POINTS = 16_384
+# On a CPU the batch ignores free memory, so that runs repeat exactly, and stays in cache.
+CPU_POINTS_PER_THREAD = 2048
 # A first guess for a GPU: what DGCNN's backward pass holds. Heavier models shrink from there.
 GPU_BYTES_PER_POINT = 32_768
 
@@ -30,7 +30,7 @@ def batch_size(points: int, device: torch.device, cpu_batch: int | None = None) 
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
         return max(1, free // 2 // (points * (GPU_BYTES_PER_POINT + 8 * points)))
-    return cpu_batch or max(1, min(CPU_POINTS // points, 2**27 // points**2))
+    return cpu_batch or max(1, torch.get_num_threads() * CPU_POINTS_PER_THREAD // points)
 
 
 def in_batches(work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:
