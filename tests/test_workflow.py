@@ -164,7 +164,11 @@ def edited(path):
         ),
         ("package/gsda/attacks/engine.py", ["gsda++/standard"], ["safetensors"]),
         ("package/gsda/models/pointnet.py", ["pointnet/clean.safetensors"], ["data.h5", "/a-b-50"]),
-        ("package/gsda/reporting/tables.py", ["table7.tex"], [".h5", "safetensors", "records/"]),
+        (
+            "package/gsda/reporting/tables/shared.py",
+            ["table7.tex"],
+            [".h5", "safetensors", "records/"],
+        ),
         ("report/templates/table.tex.j2", ["table7.tex"], ["results/"]),
         ("examples/my_code.py", ["clean.safetensors"], ["pointnet/clean.safetensors"]),
         ("my data/<b>/train/0.npy", ["data.h5", "pointnet/clean.safetensors"], []),

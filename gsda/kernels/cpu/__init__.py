@@ -1,0 +1,30 @@
+"""The kernels for a CPU, in Numba."""
+
+from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn, nearest
+from gsda.kernels.cpu.pooling import (
+    gather_max,
+    gather_sum,
+    linear_max,
+    linear_max_inputs,
+    linear_max_weight,
+    relu_off_edges,
+    relu_on_edges,
+    scatter_sum,
+    scatter_winners,
+)
+
+__all__ = [
+    "ball_query",
+    "farthest_points",
+    "gather_max",
+    "gather_sum",
+    "knn",
+    "linear_max",
+    "linear_max_inputs",
+    "linear_max_weight",
+    "nearest",
+    "relu_off_edges",
+    "relu_on_edges",
+    "scatter_sum",
+    "scatter_winners",
+]
