@@ -108,7 +108,7 @@ presets:
     victims: [pointnet, pointnet++, dgcnn]
     width: 0.25
     epochs: 10
-    attacks: [gsda++, gsda, gsda-min, geoa3, 3d-adv, 3d-adv-perturb, si-adv, knn, drop, fgsm, pgd, aof]
+    attacks: [gsda++, gsda, gsda-min, geoa3, 3d-adv, si-adv, drop, fgsm, pgd]
     shapes: 50
     targets: 1
     budget: {rounds: 3, steps: 500}
@@ -118,7 +118,7 @@ presets:
     adaptive: {shapes: 10, draws: 2, budget: {rounds: 2, steps: 75}}
     rotations: [30]
     scales: [1.25]
-    ablations: {k: [5, 20], keep: [50, 150], terms: [1, 10], beta2: [0, 10]}
+    ablations: {k: [20], keep: [50], terms: [1], beta2: [0], band: [high]}
     threads: 1
     cpu_batch: 64
 

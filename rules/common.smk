@@ -36,6 +36,11 @@ workflow.global_resources.setdefault("gpu", len(machine.cards()))
 if not (workflow.non_local_exec or workflow.remote_exec):
     THREADS = min(THREADS, machine.cores())
 
+# Left alone, glibc hands each step's large tensors back to the system and faults them in again,
+# which costs DGCNN and PointNet++ a quarter of their time on a CPU.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**28))
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+
 
 wildcard_constraints:
     seed=r"\d+",

@@ -28,7 +28,7 @@ def defenses(records: Records) -> Table:
         for attack in ["none", *records.names("defenses", "attack", "attacks")]:
             for threat in ["clean"] if attack == "none" else ["oblivious", "adaptive"]:
                 found = {
-                    (cell.keys["defense"]): cell
+                    cell.keys["defense"]: cell
                     for cell in records.where(experiment="defenses", victim=victim, attack=attack)
                     if cell.keys["threat"] in (threat, "white-box")
                 }
