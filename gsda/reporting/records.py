@@ -95,6 +95,8 @@ class Records:
 
     @classmethod
     def read(cls, paths: Sequence[PathLike], provenance: PathLike | None = None) -> "Records":
+        if not paths:
+            raise InputError("the config leaves this experiment nothing to run")
         scope = read_json(provenance, "provenance")["scope"] if provenance else None
         return cls((read_json(path, "records") for path in sorted(map(str, paths))), scope)
 

@@ -87,7 +87,11 @@ class Renderer:
             {
                 "title": s["title"],
                 "clouds": [
-                    {"name": label(n), "points": c["points"], "moved": c["moved"]}
+                    {
+                        "name": "Clean" if n == "clean" else label(n),
+                        "points": c["points"],
+                        "moved": c["moved"],
+                    }
                     for n, c in s["clouds"].items()
                 ],
             }
