@@ -34,11 +34,15 @@ def test_the_other_defenses(tmp_path):
 
 
 def test_the_other_victims_untargeted_over_two_seeds(tmp_path):
-    victims = ["point-transformer", "pointmlp"]
+    victims = ["pointmlp", "point-transformer"]
     study = Folder(
-        tmp_path, victims=victims, trainings=[], attacks=["fgsm"], epochs=2, targets=0, seeds=[0, 1]
+        tmp_path, victims=victims, trainings=[], attacks=["fgsm"], epochs=8, targets=0, seeds=[0, 1]
     )
-    study.snakemake("comparison")
+    study.snakemake(
+        "comparison", "results/tiny/metrics.csv", "--config", "experiments=[comparison]"
+    )
+    accuracy = pd.read_csv(study.results / "metrics.csv").query("metric == 'accuracy'").value
+    assert (len(accuracy), accuracy.min() > 0.3) == (2, True)
     table = (study.report / "comparison.tex").read_text()
     assert all(
         text in table for text in ("Point Transformer", "PointMLP", "seeds: 0, 1", "untargeted")

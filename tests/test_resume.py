@@ -100,12 +100,12 @@ def test_only_the_same_job_resumes(tmp_path, code, content, resumed):
 
 @pytest.mark.parametrize("recipe", [Recipe(200), *ORIGINAL.values()], ids=["short", *ORIGINAL])
 def test_each_recipe_trains_even_when_a_whole_batch_does_not_fit(recipe):
-    model, inputs = torch.nn.Linear(2, 1), torch.randn(64, 2)
+    model, inputs = torch.nn.Linear(2, 1), torch.randn(192, 2)
 
     def batch_loss(rows):
         if len(rows) > 8:
             raise torch.OutOfMemoryError
         return {"loss": (model(inputs[rows]) - 0.1).square().mean()}
 
-    history = fit(model, batch_loss, 64, recipe, 0)
+    history = fit(model, batch_loss, 192, recipe, 0)
     assert history[-1]["loss"] < 0.5 * history[0]["loss"]

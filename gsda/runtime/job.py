@@ -33,7 +33,6 @@ def running(log_file: PathLike, *, gpu: bool = False) -> Iterator[None]:
     except Exception:
         log.exception("The job failed.")
         sys.exit(1)
-    gc.freeze()  # spares a last collection over all of torch, a fifth of a short job
 
 
 @contextmanager

@@ -33,15 +33,17 @@ def fit(
     batch = min(recipe.batch, samples)
     steps, pieces = samples // batch, 1
 
-    def backward(rows: Tensor) -> dict[str, Tensor]:
+    def backward(rows: Tensor) -> list[dict[str, Tensor]]:
         nonlocal pieces
         while True:
             optimiser.zero_grad()
             try:
+                reports = []
                 for piece in rows.tensor_split(pieces):
                     report = batch_loss(piece)
                     (report["loss"] / pieces).backward()
-                return {key: value.detach() for key, value in report.items()}
+                    reports.append({key: value.detach() for key, value in report.items()})
+                return reports
             except torch.OutOfMemoryError:
                 pieces *= 2
                 if 2 * pieces > batch:
@@ -56,7 +58,7 @@ def fit(
             reports = []
             for step, rows in enumerate(torch.randperm(samples).to(device).split(batch)[:steps]):
                 optimiser.param_groups[0]["lr"] = recipe.rate(epoch + (step + 0.5) / steps)
-                reports.append(backward(rows))
+                reports += backward(rows)
                 if recipe.clip:
                     nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
                 optimiser.step()
