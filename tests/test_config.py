@@ -41,6 +41,13 @@ def test_the_paper_preset_is_the_papers_protocol():
     )
 
 
+def test_defended_victims_share_the_controls_seed_and_not_the_attacked_ones():
+    jobs = [
+        study().train_job(0, "pointnet", t) for t in ("clean", "control", "lowpass", "spectral-at")
+    ]
+    assert [job.seed for job in jobs] == [1, 0, 0, 0]
+
+
 def test_runs_never_share_a_folder(tmp_path):
     for parent in "ab":
         (tmp_path / parent / "data").mkdir(parents=True)

@@ -190,7 +190,9 @@ class Study:
             model=model,
             training=Configured(name=name, method=method, options=options),
             epochs=self.config.epochs,
-            seed=2 * seed + (training == "control"),
+            # Weights that start alike stay alike enough for examples to transfer. So the defended
+            # victims start as the control does, and not as the one on which attacks are made.
+            seed=2 * seed + (training == "clean"),
             fingerprint=files_digest(model.own.weights if model.own else None),
         )
         return with_code(job, "train", [method.module, *modules_of(Pipeline(model=model))])
