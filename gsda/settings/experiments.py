@@ -94,7 +94,7 @@ class Plan:
             threat=threat,
             tested_on=tested_on,
             source=self.victim,
-            files=self.files(attack, suite),
+            files=tuple(self.files(attack, suite)),
             set_name=name,
             **more,
         )
