@@ -117,7 +117,8 @@ def attack_row(method, name):
     batches = (BATCHES[0],) if heavy else BATCHES
     points = clouds(batches[0] if heavy else min(batch_size(1024, DEVICE), 512))
     row = {"ours": step_cost(method, frozen(model), points, replay=GPU)}
-    row["products"] = step_cost(method, frozen(model), points[:1], products)
+    fast = frozen(model)  # the counter cannot follow a leaf into a module, hence the copy below
+    row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
     with plain.operations():
         row["plain"] = best(lambda batch: step_cost(method, model, clouds(batch)), batches)
     if GPU:
