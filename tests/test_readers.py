@@ -148,7 +148,7 @@ def pickled():
         ("a.xyz", "", "no points"),
         ("a.xyz", "1 2 nan\n", "NaN"),
         ("a.xyz", "1 2 3\n4 5\n", "point 2 has no z"),
-        ("a.csv", "1,2,3\n#DIV/0!,2,3\n", "point 2 has no x"),
+        ("a.csv", "1,2,3\n#DIV/0!,2,3\n", "point 2 has '#DIV/0!' for x"),
         ("a.csv", "1,2,3\n1,n/a,3\n", "point 2 has 'n/a' for y"),
         ("a.tsv", "0.5\t1,280\t3\n", "ambiguous"),
         ("a.pts", "3\n1 2 3\n", "cut short"),

@@ -36,14 +36,18 @@ def parse_points(text: str) -> np.ndarray:
             break
         start += not _is_comment(line)
     rows = _fields(
-        [line.partition("#")[0] for line in body[start:] if line not in body[:start]], separator
+        [_uncommented(line) for line in body[start:] if line not in body[:start]], separator
     )
     return _coordinates(rows, _columns(names), count, separator)
 
 
 def _is_comment(line: str) -> bool:
-    spreadsheet_error = re.match(r"\s*#([A-Z/0]+[!?]|N/A)", line)
-    return line.lstrip().startswith(("#", "//", "%", "sep=")) and not spreadsheet_error
+    return line.lstrip().startswith(("//", "%", "sep=")) or not _uncommented(line).strip()
+
+
+def _uncommented(line: str) -> str:
+    """Without what follows a #, unless that is a spreadsheet's error, such as #DIV/0!."""
+    return re.sub(r"#(?![A-Z/0]+[!?]|N/A).*", "", line) if "#" in line else line
 
 
 def _is_header(fields: list[str], last_line: str, *, first: bool) -> bool:
@@ -55,7 +59,7 @@ def _is_header(fields: list[str], last_line: str, *, first: bool) -> bool:
 
 def _separator(line: str) -> str | None:
     """The mark between fields; None for blanks."""
-    line = line.partition("#")[0].strip()
+    line = _uncommented(line).strip()
     for mark in ";|":
         if mark in line:
             return mark
