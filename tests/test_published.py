@@ -36,8 +36,12 @@ SHOWN = {
 def test_the_committed_tables_follow_from_the_committed_records(tmp_path):
     shutil.copytree(RESULTS, tmp_path / "results")
     render(tmp_path / "results", ROOT / "report/templates", tmp_path / "report")
-    for name in TABLES:
-        assert (tmp_path / f"report/{name}.tex").read_text() == (REPORT / f"{name}.tex").read_text()
+    fresh, committed = (
+        {path.name: path.read_text() for path in folder.glob("*.tex")}
+        for folder in (tmp_path / "report", REPORT)
+    )
+    assert {"table7.tex", "table8.tex"} <= set(committed)
+    assert fresh == committed
     assert (tmp_path / "results/metrics.csv").read_text() == (RESULTS / "metrics.csv").read_text()
 
 
