@@ -74,3 +74,8 @@ def interleaved(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         mine = labels[order] == label
         turn[mine] = np.arange(mine.sum())
     return order[np.lexsort((labels[order], turn))]
+
+
+def balanced_rows(labels: np.ndarray, most: int | None) -> np.ndarray:
+    """A fixed choice of at most so many rows, balanced over the classes, in their stored order."""
+    return np.sort(interleaved(labels, np.random.default_rng(0))[:most])

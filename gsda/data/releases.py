@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from gsda.data.archives import unpack
-from gsda.data.dataset import Dataset, Split, interleaved
+from gsda.data.dataset import Dataset, Split, balanced_rows
 from gsda.data.procedural import SHAPES, sample_shape
 from gsda.data.readers import SUFFIXES, read_exactly
 from gsda.geometry.clouds import to_unit_ball, upright
@@ -57,7 +57,7 @@ def _collect(release: Release, job: DataJob) -> Dataset:
         if len(shapes) < 2:
             raise InputError(f"{job.source}: has {len(shapes)} {name} shapes")
         labels = np.array([shape.label for shape in shapes], np.int64)
-        rows = np.sort(interleaved(labels, np.random.default_rng(0))[:most])
+        rows = balanced_rows(labels, most)
         points = np.empty((len(rows), job.points, 3), np.float32)
         for i, row in enumerate(progress(rows, f"reading {name} shapes")):
             cloud = upright(torch.from_numpy(shapes[row].read(job.points)), job.up or release.up)

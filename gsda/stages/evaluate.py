@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from gsda.data.adversarial import read_set
-from gsda.data.dataset import interleaved, read_header, read_split
+from gsda.data.dataset import balanced_rows, read_header, read_split
 from gsda.defenses.pointguard import certified_size, vote_gap
 from gsda.evaluation.judge import Columns, energy, judged, measured, predictions, rounded
 from gsda.models.store import read_tensors
@@ -62,7 +61,7 @@ def evaluate(job: EvaluateJob, output: str) -> None:
 
 def _on_test_set(job: EvaluateJob, cell: Cell, model: Any) -> dict[str, Any]:
     test, pipeline = read_split(job.data, "test"), cell.tested_on
-    rows = np.sort(interleaved(test.labels, np.random.default_rng(0))[: cell.shapes])
+    rows = balanced_rows(test.labels, cell.shapes)
     clouds, (_, trained) = test.points[rows], read_tensors(pipeline.model.weights)
     columns: Columns = {"shape": rows.tolist(), "label": test.labels[rows].tolist()}
     record = {"rows": columns, "history": trained["history"]}
