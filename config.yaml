@@ -76,7 +76,7 @@ defaults:
 
   # --- Resources
   threads: 4  # of one job, cut to the cores at hand
-  cpu_batch: null  # attacks at once on a CPU; by default 2,048 points a thread. A GPU takes what fits.
+  cpu_batch: null  # attacks at once on a CPU; by default 2,048 points a thread, and 8,192 on PointNet
 
 presets:
   quick:  # every kind of rule, in minutes on a laptop

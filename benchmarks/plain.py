@@ -51,4 +51,6 @@ def gather(values, index):
 def operations(wrap=lambda function: function):
     """A context in which the models and losses use these in place of gsda's kernels."""
     searches = {f.__name__: wrap(f) for f in (knn, knn_others, nearest, ball_query)}
-    return mock.patch.multiple(kernels, **searches, farthest_points=farthest_points, gather=gather)
+    return mock.patch.multiple(
+        kernels, **searches, farthest_points=farthest_points, gather=gather, product=torch.matmul
+    )

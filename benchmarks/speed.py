@@ -28,8 +28,10 @@ from gsda.data.procedural import SHAPES, sample_shape
 from gsda.defenses.if_defense import ConvONet
 from gsda.geometry.clouds import to_unit_ball
 from gsda.geometry.draws import Draws
+from gsda.kernels import cpu, portable
+from gsda.kernels.cpu.simd import FAST_PAIRS
 from gsda.models.layers import frozen
-from gsda.runtime.batches import batch_size, default_device, device_name, tf32
+from gsda.runtime.batches import batch_size, default_device, device_name, reduced_precision
 from gsda.settings.registry import ATTACKS, DEFENSES
 from gsda.training import loop
 from gsda.training.recipes import Recipe
@@ -37,7 +39,7 @@ from gsda.training.victims import train_victim
 
 DEVICE = default_device()
 GPU = DEVICE.type == "cuda"
-BATCHES = (32, 128, 512) if GPU else (1, 4)
+BATCHES = (32, 128, 512) if GPU else (1, 4, 16)
 REPEATS = 20 if GPU else 3
 
 
@@ -81,19 +83,24 @@ def step_cost(method, model, points, measure=seconds, replay=False):
     del options["margin"]
     problem = Probe(points, goal, model, model, Draws(points, 0), replay, measure=measure)
     try:
-        with tf32(True):
+        with reduced_precision(True):
             ATTACKS[method].load()(problem, **options)
     except MeasuredError as result:
         return result.args[0] / len(points)
 
 
 def products(work):
-    """The floating-point operations of the matrix products in `work`."""
+    """The operations of the matrix products in `work`; a 16-bit one on a CPU counts as half."""
+    visible = {name: getattr(portable, name) for name in ("linear", "linear_inputs", "product")}
     spy = mock.patch.object(kernels, "linear_max", wraps=kernels.linear_max)
-    with FlopCounterMode(display=False) as counter, spy as pooled:
+    with (
+        FlopCounterMode(display=False) as counter,
+        mock.patch.multiple(cpu, **visible),
+        spy as pooled,
+    ):
         work()
     hidden = sum(2 * x.numel() * len(weight) for (x, weight), _ in pooled.call_args_list)
-    return counter.get_total_flops() + hidden
+    return (counter.get_total_flops() + hidden) / (2 if FAST_PAIRS and not GPU else 1)
 
 
 def best(cost, batches=BATCHES):
@@ -114,8 +121,9 @@ def victim(name):
 def attack_row(method, name):
     model = victim(name).eval().requires_grad_(False)
     heavy = name in ("point-transformer", "pointmlp")
-    batches = (BATCHES[0],) if heavy else BATCHES
-    points = clouds(batches[0] if heavy else min(batch_size(1024, DEVICE), 512))
+    batches = BATCHES[: 1 if heavy else 3 if GPU or name == "pointnet" else 2]
+    usual = min(batch_size(1024, DEVICE, None, model.lightness), 512)
+    points = clouds(batches[0] if heavy and GPU else usual)
     row = {"ours": step_cost(method, frozen(model), points, replay=GPU)}
     fast = frozen(model)  # the counter cannot follow a leaf into a module, hence the copy below
     row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
@@ -167,10 +175,10 @@ def defense_row(name):
 
 def black_box():
     """The share of a GSDA++ step that is not the passes of a user's model of PointNet's cost."""
-    points, model = clouds(BATCHES[-1]), victim("pointnet").eval()
+    points, model = clouds(min(batch_size(1024, DEVICE), 512)), victim("pointnet").eval()
     free = nn.Sequential(nn.Flatten(), nn.Linear(3 * 1024, 2)).to(DEVICE)
     rest, leaf = step_cost("gsda++", free, points), points.clone().requires_grad_()
-    with tf32(True):
+    with reduced_precision(True):
         passes = seconds(lambda: torch.autograd.grad(model(leaf).sum(), leaf)) / len(points)
     return rest / (rest + passes)
 
@@ -189,7 +197,7 @@ ROWS = {
 
 def main(words):
     square = torch.rand(*[8192 if GPU else 2048] * 2, device=DEVICE)
-    with tf32(True):
+    with reduced_precision(True):
         peak = 2 * len(square) ** 3 / min(seconds(lambda: square @ square) for _ in range(3))
     print(f"{device_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     print(f"A large matrix product runs at {peak / 1e9:,.0f} GFLOP/s. Times are ms a cloud.\n")

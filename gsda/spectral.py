@@ -84,7 +84,7 @@ class Basis:
         # All the repeats of a cloud go through its matrix, the bulk of the traffic, together.
         batch, size, columns = signal.shape
         rows = signal.mT.reshape(len(matrices), -1, size)
-        return (rows @ matrices).view(batch, columns, size).mT.contiguous()
+        return kernels.product(rows, matrices).view(batch, columns, size).mT.contiguous()
 
 
 def low_part(signal: Tensor, points: Tensor, keep: int | None = None, k: int = 10) -> Tensor:

@@ -6,7 +6,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gsda.kernels import cuda
-from gsda.runtime.batches import tf32
+from gsda.runtime.batches import reduced_precision
 
 TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.int32: "*i32", torch.int64: "*i64"}
 
@@ -36,6 +36,6 @@ if __name__ == "__main__":
     cuda.farthest_points(points, 512)
     cuda.ball_query(points, points, 0.04, 32)
     cuda.gather_max(features, torch.zeros(1, 1000, 20, dtype=torch.long))
-    with tf32(True):
+    with reduced_precision(True):
         best, winners = cuda.linear_max(features, weight)
         cuda.linear_max_inputs(best, winners, weight, 1000)

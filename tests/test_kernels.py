@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib import import_module
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 from gsda import kernels
+from gsda.runtime.batches import reduced_precision
 from tests.conftest import ROOT
 
 
@@ -127,6 +130,61 @@ def test_linear_max(backend, shape):
     inputs, weight = (torch.randint(-16, 17, size) / 8 for size in (shape, (150, shape[-1])))
     inputs[..., -1, :] = inputs[..., 0, :]  # a duplicate point
     agree(kernels.linear_max, lambda x, w: (x @ w.T).max(-2).values, inputs, weight)
+
+
+@pytest.mark.parametrize("slope", [0, 0.2, 1])
+@pytest.mark.parametrize(
+    "shape", [(1, 67, 5), (16, 524, 40), (1000, 3, 64), (1536, 131, 3), (524, 64, 150)], ids=str
+)
+def test_linear(backend, shape, slope):
+    count, depth, channels = shape
+    rows, weight = (torch.randint(-16, 17, (n, depth)) / 8 for n in (count, channels))
+    bias = torch.randint(-16, 17, (channels,)) / 8 + 1 / 128  # no result lies on the kink
+    kept = torch.arange(count)[:, None] % 3 == 0  # the other rows get no gradient
+    agree(
+        lambda x: kernels.linear(x, weight, bias, slope) * kept,
+        lambda x: F.leaky_relu(x @ weight.T.double() + bias, slope) * kept,
+        rows,
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1000, 1000), (3, 7, 17, 523), (2, 27, 524, 5)], ids=str)
+def test_product(backend, shape):
+    batch, count, depth, columns = shape
+    rows, matrices = torch.randn(batch, count, depth), torch.randn(batch, depth, columns) / 8
+    for layout in (matrices, matrices.mT.contiguous().mT):
+        agree(partial(kernels.product, matrices=layout), lambda x: x @ matrices.double(), rows)
+
+
+@pytest.mark.parametrize("depth", [32, 131, 1000])
+@pytest.mark.parametrize("size", [1e-24, 1.0, 1e20])
+def test_reduced_precision_on_a_cpu_is_close_at_any_scale(depth, size):
+    rows, weight = torch.randn(524, depth), torch.randn(40, depth)
+    rows[0], rows[1], rows[2] = 0, weight[0], torch.eye(depth)[0]  # the least and largest sums
+    rows[-1], weight[1] = rows[1], 0
+    rows, bias = (size * rows).requires_grad_(), torch.zeros(40)
+    exact, grad = rows.double() @ weight.T.double(), size * torch.randn(524, 40)
+    with reduced_precision(True):
+        found, best = kernels.linear(rows, weight, bias), kernels.linear_max(rows, weight)
+        (back,) = torch.autograd.grad(found, rows, grad)
+    lengths = rows.double().norm(dim=1, keepdim=True) * weight.norm(dim=1)
+    assert ((found - exact).abs() <= 1e-4 * lengths + 1e-32).all()
+    assert ((best - exact.amax(0)).abs() <= 1e-4 * lengths.amax(0) + 1e-32).all()
+    assert_close(back / size, grad / size @ weight, atol=5e-3, rtol=0)
+    assert not torch.autograd.grad(best.sum(), rows)[0][-1].any()  # a duplicate never wins
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_cpu_layers_do_not_depend_on_how_the_work_is_shared(threads, monkeypatch):
+    rows, weight, bias = torch.randn(3, 100, 64), torch.randn(150, 64), torch.randn(150)
+
+    def results():
+        with reduced_precision(True):
+            return kernels.linear_max(rows, weight), kernels.linear(rows[0], weight, bias, 0)
+
+    expected = results()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert_close(results(), expected, atol=0, rtol=0)
 
 
 def test_triton_kernels_compile_for_hopper():

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import gsda
 from gsda.models.layers import frozen, fused
 from gsda.models.store import write_tensors
+from gsda.runtime.batches import reduced_precision
 from gsda.settings.registry import DEFENSES, VICTIMS
 from tests import public_models
 
@@ -62,6 +63,17 @@ def test_frozen_gives_the_plain_logits_and_gradients(model):
     ours, theirs = (torch.autograd.grad(logits[:, 0].sum(), points)[0] for logits in (fast, plain))
     assert (ours - theirs).norm() < 0.01 * theirs.norm()
     assert_close(model(points[1:]), plain[1:], atol=1e-5, rtol=1e-4)
+
+
+def test_reduced_precision_keeps_the_logits_and_gradients_close(model):
+    points = (torch.rand(2, 1000, 3) - 0.5).requires_grad_()
+    with reduced_precision(True):
+        fast = frozen(model)(points)
+        (ours,) = torch.autograd.grad(fast[:, 0].sum(), points)
+    plain = model.eval()(points)
+    (theirs,) = torch.autograd.grad(plain[:, 0].sum(), points)
+    assert (fast - plain).norm() < 2e-3 * plain.norm()
+    assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0) > 0.95
 
 
 def test_fused_training_gives_the_plain_gradients_and_statistics(model):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from gsda.attacks.goal import Goal
 from gsda.geometry.draws import Draws
-from gsda.runtime.batches import tf32
+from gsda.runtime.batches import reduced_precision
 
 
 class Trial(NamedTuple):
@@ -95,7 +95,7 @@ class Best:
 
         Returns which were confirmed, and which of them were improvements.
         """
-        with torch.no_grad(), tf32(False):
+        with torch.no_grad(), reduced_precision(False):
             lead = problem.goal.lead(problem.plain(other.points))
         confirmed = other.found & (lead > -problem.goal.margin / 2)
         improved = self.offer(other.points, other.distance, confirmed)

@@ -14,7 +14,7 @@ from gsda.geometry.clouds import as_clouds
 from gsda.geometry.draws import Draws
 from gsda.models.inference import device_of, logits_of
 from gsda.models.layers import Victim, evaluating, frozen
-from gsda.runtime.batches import batch_size, in_batches, tf32
+from gsda.runtime.batches import batch_size, in_batches, reduced_precision
 from gsda.runtime.progress import progress
 from gsda.settings.errors import InputError
 from gsda.settings.registry import ATTACKS, Method, Options, find
@@ -103,7 +103,7 @@ def attack_batches(
             replay,
             tick=lambda share: bar.update(share * len(points)),
         )
-        with evaluating(plain), torch.enable_grad(), tf32(True):
+        with evaluating(plain), torch.enable_grad(), reduced_precision(True):
             found = run(problem, **options)
         found = as_clouds(found, f"the result of {method.label}", fewest=1)
         if len(found) != len(points):
@@ -112,7 +112,7 @@ def attack_batches(
 
     total = len(clouds) - start + 1e-6  # the shares may add up to a hair more
     with progress(None, label or method.label, total=total, unit_scale=True, unit="cloud") as bar:
-        size = batch_size(clouds.shape[1], device, cpu_batch)
+        size = batch_size(clouds.shape[1], device, cpu_batch, getattr(plain, "lightness", 1))
         yield from in_batches(work, len(clouds), size, start)
 
 

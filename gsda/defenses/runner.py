@@ -12,7 +12,7 @@ from gsda.geometry.clouds import as_clouds
 from gsda.models.inference import Clouds, by_size
 from gsda.models.layers import frozen
 from gsda.models.store import read_tensors
-from gsda.runtime.batches import batch_size, in_batches, tf32
+from gsda.runtime.batches import batch_size, in_batches, reduced_precision
 from gsda.runtime.files import PathLike
 from gsda.settings.errors import InputError, reading
 from gsda.settings.registry import DEFENSES, Method, Options, find
@@ -102,7 +102,7 @@ def defend(
     """
     defense, clouds = _named(method, weights, settings), as_clouds(points)
     size = batch_size(clouds.shape[1], clouds.device)
-    with torch.no_grad(), tf32(False):
+    with torch.no_grad(), reduced_precision(False):
         parts = in_batches(lambda rows: defense(clouds[rows], seed), len(clouds), size)
         return [cloud for part in parts for cloud in part]
 

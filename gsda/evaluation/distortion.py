@@ -8,7 +8,7 @@ from torch import Tensor
 from gsda import kernels
 from gsda.geometry.clouds import as_clouds
 from gsda.geometry.distances import Curvature, chamfer_hausdorff, l2
-from gsda.runtime.batches import mapped, tf32
+from gsda.runtime.batches import mapped, reduced_precision
 from gsda.settings.errors import InputError
 from gsda.spectral import low_part
 
@@ -29,7 +29,7 @@ def distances(adversarial: Any, clean: Any) -> dict[str, Tensor]:
     clean = as_clouds(clean, "clean", fewest=1).to(adversarial.device)
     if len(adversarial) != len(clean):
         raise InputError(f"{len(adversarial)} adversarial clouds, but {len(clean)} clean ones")
-    with tf32(False):
+    with reduced_precision(False):
         return dict(zip(KEYS, mapped(_measured, adversarial, clean).unbind(1), strict=True))
 
 

@@ -78,6 +78,18 @@ def relu_on_edges(far: Tensor, near: Tensor, index: Tensor) -> Tensor:
     return _ReluOnEdges.apply(far, near, index)
 
 
+def product(rows: Tensor, matrices: Tensor) -> Tensor:
+    """`rows @ matrices` for a few rows (B, R, K) and constant matrices (B, K, N)."""
+    return _Product.apply(rows, matrices)
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float = 1) -> Tensor:
+    """`rows @ weight.T + bias` under a ReLU of this slope; in one pass for constant weights."""
+    if weight.requires_grad or bias.requires_grad:
+        return portable.linear(rows, weight, bias, slope)
+    return _Linear.apply(rows, weight, bias, slope)
+
+
 def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
     """`(inputs @ weight.T).amax(-2)` without the product; only the winning rows get gradient."""
     groups = inputs.reshape(-1, *inputs.shape[-2:])
@@ -119,6 +131,32 @@ class _ReluOnEdges(Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         edges = _raw(ctx.saved_tensors[0])
         return *_backend(grad).relu_off_edges(_raw(grad), edges, ctx.index, ctx.size), None
+
+
+class _Product(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrices: Tensor) -> Tensor:
+        ctx.matrices = matrices
+        return _backend(rows).product(_raw(rows), matrices)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return _backend(grad).product(_raw(grad), ctx.matrices.mT), None
+
+
+class _Linear(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+        outputs = _backend(rows).linear(_raw(rows), weight, bias, slope)
+        ctx.layer = weight, slope
+        ctx.save_for_backward(None if slope == 1 else outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (outputs,), grad = ctx.saved_tensors, _raw(grad)
+        outputs = grad if outputs is None else _raw(outputs)
+        return _backend(grad).linear_inputs(grad, outputs, *ctx.layer), None, None, None
 
 
 class _LinearMax(Function):

@@ -9,11 +9,13 @@ import triton.language as tl
 from torch import Tensor
 
 from gsda.kernels import portable
+from gsda.runtime.batches import precision_is_reduced
 
 # PyTorch's own operators do these in a pass or two.
 gather_sum, scatter_sum = portable.gather_sum, portable.scatter_sum
 relu_on_edges, relu_off_edges = portable.relu_on_edges, portable.relu_off_edges
 scatter_winners, linear_max_weight = portable.scatter_winners, portable.linear_max_weight
+linear, linear_inputs, product = portable.linear, portable.linear_inputs, portable.product
 
 _LAST = tl.constexpr(2**63 - 1)
 _MOST_SAMPLED = 16_384  # farthest-point sampling holds a whole cloud in registers
@@ -307,10 +309,6 @@ def _linear_max(
     tl.store(winners + g * channels + c, who, c < channels)
 
 
-def _reduced() -> bool:
-    return torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
 def _block(size: int, most: int) -> int:
     return max(16, min(most, triton.next_power_of_2(size)))
 
@@ -320,7 +318,7 @@ def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     best = inputs.new_empty(groups, channels)
     winners = torch.empty_like(best, dtype=torch.int32)
     # float16 has TF32's mantissa at twice its speed.
-    weight = weight.half() if _reduced() else weight
+    weight = weight.half() if precision_is_reduced() else weight
     _linear_max[(groups * triton.cdiv(channels, 128),)](
         inputs,
         weight,
@@ -376,7 +374,7 @@ def linear_max_inputs(grad: Tensor, winners: Tensor, weight: Tensor, rows: int) 
         rows,
         channels,
         depth,
-        PRECISION="tf32" if _reduced() else "ieee",
+        PRECISION="tf32" if precision_is_reduced() else "ieee",
         P=tall,
         C=32,
         D=wide,

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gsda.runtime.batches import tf32
+from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log
 
 GROUP = 1e-4  # eigenvalues this close count as one repeated eigenvalue
@@ -34,7 +34,7 @@ def low_band(values: Tensor, keep: int) -> Tensor:
 def project(matrices: Tensor, signals: Tensor, keep: int) -> Tensor:
     """`signals` (B, N, C) projected on the `low_band` eigenvectors of `matrices` (B, N, N)."""
     if not matrices.is_cpu:
-        with tf32(False):
+        with reduced_precision(False):
             return purified(matrices, keep) @ signals
     # LAPACK gains little from threads on one matrix, so each thread takes its own.
     threads = torch.get_num_threads()

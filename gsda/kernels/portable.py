@@ -96,6 +96,29 @@ def scatter_winners(grad: Tensor, winners: Tensor, size: int) -> Tensor:
     return grad.new_zeros(len(grad), size, grad.shape[2]).scatter_add_(1, winners.long(), grad)
 
 
+product = torch.matmul
+
+
+def activated(y: Tensor, slope: float) -> Tensor:
+    """A ReLU of this slope (1 for none), in place."""
+    if slope == 1:
+        return y
+    return F.leaky_relu(y, slope, True) if slope else F.relu(y, True)
+
+
+def through(grad: Tensor, outputs: Tensor, slope: float) -> Tensor:
+    """The gradient before the activation that gave `outputs`."""
+    return grad if slope == 1 else torch.ops.aten.leaky_relu_backward(grad, outputs, slope, True)
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+    return activated(F.linear(rows, weight, bias), slope)
+
+
+def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -> Tensor:
+    return through(grad, outputs, slope) @ weight
+
+
 def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     best, winners = (inputs @ weight.T).max(1)
     return best, winners

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gsda.models.layers import evaluating
-from gsda.runtime.batches import batch_size, in_batches, tf32
+from gsda.runtime.batches import batch_size, in_batches, reduced_precision
 
 Clouds = Tensor | Sequence[Tensor]  # a batch, or clouds (N, 3) that may differ in size
 
@@ -33,6 +33,6 @@ def logits_of(model: nn.Module, clouds: Tensor) -> Tensor:
     """The logits of `clouds`, computed on the model's device and returned on theirs."""
     device = device_of(model, clouds)
     size = batch_size(clouds.shape[1], device)
-    with evaluating(model), torch.no_grad(), tf32(False):
+    with evaluating(model), torch.no_grad(), reduced_precision(False):
         parts = in_batches(lambda rows: model(clouds[rows].to(device)), len(clouds), size)
         return torch.cat(list(parts)).to(clouds.device)

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gsda import kernels
+from gsda.kernels.portable import activated
 
 Statistics = tuple[Tensor, Tensor, int]  # mean, variance, number of rows
 
@@ -35,18 +36,19 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         outputs, inputs = self.linear.weight.shape
-        if self.fused and self.norm and inputs <= outputs and len(rows) > 16 * inputs:
-            y = F.linear(rows, *self._folded(rows))
+        if self.fused and (not self.norm or (inputs <= outputs and len(rows) > 16 * inputs)):
+            y = kernels.linear(rows, *self._folded(rows), self.slope)
         else:
-            y = self.norm(self.linear(rows)) if self.norm else self.linear(rows)
-        return self._activated(y).view(*x.shape[:-1], outputs)
+            y = self.linear(rows)
+            y = activated(self.norm(y) if self.norm else y, self.slope)
+        return y.view(*x.shape[:-1], outputs)
 
     def pooled(self, x: Tensor) -> Tensor:
         """The maximum of `self(x)` over the last axis but one."""
         if not self.fused:
             return self(x).max(-2).values
         weight, bias = self._folded(x.reshape(-1, x.shape[-1]))
-        return self._activated(kernels.linear_max(x, weight) + bias)
+        return activated(kernels.linear_max(x, weight) + bias, self.slope)
 
     def on_edges(
         self,
@@ -78,7 +80,7 @@ class Dense(nn.Module):
         scale, shift = self._affine(lambda: edge_statistics(far, near, index))
         far, near = (far, near + shift) if scale is None else (far * scale, near * scale + shift)
         if pool:
-            return self._activated(kernels.gather_max(far, index) + near)
+            return activated(kernels.gather_max(far, index) + near, self.slope)
         return kernels.relu_on_edges(far, near, index)
 
     def freeze(self) -> None:
@@ -86,11 +88,6 @@ class Dense(nn.Module):
         weight, bias = self.eval()._folded(torch.empty(0))
         self.linear.weight, self.linear.bias = nn.Parameter(weight), nn.Parameter(bias)
         self.norm, self.fused = None, True
-
-    def _activated(self, y: Tensor) -> Tensor:
-        if self.slope == 1:
-            return y
-        return F.leaky_relu(y, self.slope, True) if self.slope else F.relu(y, True)
 
     def _folded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         weight = self.linear.weight
@@ -120,6 +117,22 @@ class Dense(nn.Module):
             mean, variance = norm.running_mean - bias, norm.running_var
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return scale, norm.bias - mean * scale
+
+
+class Linear(nn.Linear):
+    """A bare linear map with a fused way, like a dense layer's."""
+
+    fused = False
+
+    def freeze(self) -> None:
+        self.fused = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.fused:
+            return super().forward(x)
+        bias = x.new_zeros(self.out_features) if self.bias is None else self.bias
+        rows = kernels.linear(x.reshape(-1, self.in_features), self.weight, bias)
+        return rows.view(*x.shape[:-1], -1)
 
 
 class _Moments(torch.autograd.Function):
@@ -203,21 +216,23 @@ class Victim(nn.Module):
     size of cloud that sampling layers are laid out for. Clouds of any size are accepted.
     """
 
+    lightness = 1  # how many times the usual batch an attack on a CPU should take
+
     def training_pass(self, points: Tensor) -> tuple[Tensor, Tensor | float]:
         """Logits, and whatever training adds to the classification loss."""
         return self(points), 0.0
 
 
-def _dense_layers(model: nn.Module) -> list[Dense]:
-    return [layer for layer in model.modules() if isinstance(layer, Dense)]
+def _fusable(model: nn.Module) -> list[Dense | Linear]:
+    return [layer for layer in model.modules() if isinstance(layer, Dense | Linear)]
 
 
 def frozen(model: nn.Module) -> nn.Module:
     """A fused copy of `model` for evaluation; `model` itself if it has none of our layers."""
-    if not _dense_layers(model):
+    if not _fusable(model):
         return model
     model = copy.deepcopy(model).eval()
-    for layer in _dense_layers(model):
+    for layer in _fusable(model):
         layer.freeze()
     return model.requires_grad_(False)
 
@@ -225,7 +240,7 @@ def frozen(model: nn.Module) -> nn.Module:
 @contextmanager
 def fused(model: nn.Module) -> Iterator[None]:
     """Run `model`'s layers the fused way within the block, with their weights still trainable."""
-    layers = [layer for layer in _dense_layers(model) if not layer.fused]
+    layers = [layer for layer in _fusable(model) if not layer.fused]
     try:
         for layer in layers:
             layer.fused = True

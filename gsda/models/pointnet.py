@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gsda.models.layers import Dense, Stack, Victim, narrowed
+from gsda.models.layers import Dense, Linear, Stack, Victim, narrowed
 
 
 class TNet(nn.Module):
@@ -14,7 +14,7 @@ class TNet(nn.Module):
         widths = narrowed(width, 64, 128, 1024, 512, 256)
         self.local = Stack([size, *widths[:3]])
         self.whole = Stack(widths[2:])
-        self.matrix = nn.Linear(widths[-1], size * size)
+        self.matrix = Linear(widths[-1], size * size)
         nn.init.zeros_(self.matrix.weight)  # start as the identity
         nn.init.zeros_(self.matrix.bias)
 
@@ -25,6 +25,8 @@ class TNet(nn.Module):
 
 
 class PointNet(Victim):
+    lightness = 4  # its activations are small, and its weights are read once a batch
+
     def __init__(
         self, classes: int, width: float = 1, points: int = 1024, feature_transform: bool = True
     ) -> None:
@@ -37,11 +39,11 @@ class PointNet(Victim):
         self.last = Dense(b, c, slope=1)
         self.head = nn.Sequential(
             Dense(c, d),
-            nn.Linear(d, e),
+            Linear(d, e),
             nn.Dropout(0.4 * min(width, 1)),
             nn.BatchNorm1d(e),
             nn.ReLU(),
-            nn.Linear(e, classes),
+            Linear(e, classes),
         )
 
     def _logits(self, points: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -1,15 +1,19 @@
 """Point Transformer (Zhao et al., ICCV 2021), laid out as in qq456cvb/Point-Transformers."""
 
 from itertools import pairwise
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from gsda import kernels
-from gsda.models.layers import Dense, SetAbstraction, Victim, head, narrowed
+from gsda.models.layers import Dense, Linear, SetAbstraction, Victim, head, narrowed
+
+_SLICE = 2**20  # floats on the edges that a CPU takes at once, so that they stay in cache
 
 
 def _two_layers(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(Dense(inputs, outputs, norm=False), nn.Linear(outputs, outputs))
+    return nn.Sequential(Dense(inputs, outputs, norm=False), Linear(outputs, outputs))
 
 
 class Attention(nn.Module):
@@ -17,18 +21,47 @@ class Attention(nn.Module):
 
     def __init__(self, channels: int, inner: int) -> None:
         super().__init__()
-        self.lift, self.lower = nn.Linear(channels, inner), nn.Linear(inner, channels)
-        self.query, self.key, self.value = (nn.Linear(inner, inner, bias=False) for _ in range(3))
+        self.lift, self.lower = Linear(channels, inner), Linear(inner, channels)
+        self.query, self.key, self.value = (Linear(inner, inner, bias=False) for _ in range(3))
         self.position, self.weights = _two_layers(3, inner), _two_layers(inner, inner)
 
     def forward(self, points: Tensor, features: Tensor) -> Tensor:
         index = kernels.knn(points, points, 16)
         x = self.lift(features)
-        position = self.position(points[:, :, None] - kernels.gather(points, index))
-        contrast = self.query(x)[:, :, None] - kernels.gather(self.key(x), index) + position
-        weights = (self.weights(contrast) / x.shape[2] ** 0.5).softmax(2)
-        mixed = (weights * (kernels.gather(self.value(x), index) + position)).sum(2)
-        return features + self.lower(mixed)
+        queries, keys, values = self.query(x), -self.key(x), self.value(x)
+
+        def attend(centres: Tensor, queries: Tensor, index: Tensor) -> Tensor:
+            position = self.position(centres[:, :, None] - kernels.gather(points, index))
+            contrast = (kernels.gather(keys, index) + queries[:, :, None]).add_(position)
+            terms, scores = kernels.gather(values, index) + position, self.weights(contrast)
+            if self.lift.fused:
+                return _SoftMean.apply(terms, scores, x.shape[2] ** -0.5)
+            return ((scores / x.shape[2] ** 0.5).softmax(2) * terms).sum(2)
+
+        size = x.shape[1]
+        if self.lift.fused and x.is_cpu:
+            size = max(1, _SLICE // (index[:, 0].numel() * x.shape[2]))
+        mixed = map(attend, *(whole.split(size, 1) for whole in (points, queries, index)))
+        return features + self.lower(torch.cat(list(mixed), 1))
+
+
+class _SoftMean(torch.autograd.Function):
+    """The mean of terms (B, Q, K, C) over K under a softmax, whose gradient has a closed form."""
+
+    @staticmethod
+    def forward(ctx: Any, terms: Tensor, scores: Tensor, sharpness: float) -> Tensor:
+        weights = (scores - scores.amax(2, keepdim=True)).mul_(sharpness).exp_()
+        total, weighted = weights.sum(2, keepdim=True), weights * terms
+        mean = weighted.sum(2, keepdim=True) / total
+        ctx.save_for_backward(total, weights, weighted.addcmul_(weights, mean, value=-1))
+        ctx.sharpness = sharpness
+        return mean[:, :, 0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+        total, weights, deviations = ctx.saved_tensors
+        share = grad[:, :, None] / total
+        return share * weights, share * ctx.sharpness * deviations, None
 
 
 class PointTransformer(Victim):

@@ -25,12 +25,16 @@ def device_name() -> str:
     return torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
 
 
-def batch_size(points: int, device: torch.device, cpu_batch: int | None = None) -> int:
+def batch_size(
+    points: int, device: torch.device, cpu_batch: int | None = None, lightness: int = 1
+) -> int:
     """How many clouds of this many points to take at once."""
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
         return max(1, free // 2 // (points * (GPU_BYTES_PER_POINT + 8 * points)))
-    return cpu_batch or max(1, torch.get_num_threads() * CPU_POINTS_PER_THREAD // points)
+    return cpu_batch or max(
+        1, lightness * torch.get_num_threads() * CPU_POINTS_PER_THREAD // points
+    )
 
 
 def in_batches(work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:
@@ -58,8 +62,8 @@ def mapped(function: Callable[..., torch.Tensor], *clouds: torch.Tensor) -> torc
 
 
 @contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    """Allow or forbid a GPU's reduced-precision products within the block."""
+def reduced_precision(allowed: bool) -> Iterator[None]:
+    """Allow or forbid TF32 on a GPU, and 16-bit products in our CPU kernels, within the block."""
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     try:
@@ -69,3 +73,7 @@ def tf32(allowed: bool) -> Iterator[None]:
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
+
+
+def precision_is_reduced() -> bool:
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gsda.models.layers import fused
 from gsda.models.store import read_tensors, write_tensors
-from gsda.runtime.batches import tf32
+from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log, progress
 from gsda.training.recipes import Recipe
 
@@ -51,7 +51,7 @@ def fit(
                 log.warning("out of GPU memory; accumulating %d pieces a batch", pieces)
 
     bar = progress(None, label, total=recipe.epochs * steps, initial=len(history) * steps)
-    with bar, fused(model), tf32(True):
+    with bar, fused(model), reduced_precision(True):
         for epoch in range(len(history), recipe.epochs):
             model.train()
             torch.manual_seed(seed * 100_003 + epoch)

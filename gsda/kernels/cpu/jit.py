@@ -14,6 +14,8 @@ Array = Any
 _threads = torch.get_num_threads()
 numba.get_num_threads()
 torch.set_num_threads(_threads)
+# Once glibc has freed a block this large it keeps smaller ones, which else fault in on every step.
+torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def kernel(loops: Callable[..., None]) -> Callable[..., None]:
@@ -28,3 +30,5 @@ def kernel(loops: Callable[..., None]) -> Callable[..., None]:
 
 
 helper = njit(cache=True, error_model="numpy")
+# Free to reorder sums, so that they vectorise, and to fuse multiply-adds.
+loose_helper = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
