@@ -10,7 +10,7 @@ from gsda.settings.config import resolve
 from gsda.settings.errors import InputError
 from gsda.settings.experiments import Plan, experiments_of, records_of
 from gsda.settings.fingerprint import code_digest, package_digest
-from gsda.settings.registry import FIGURES, TABLES
+from gsda.settings.registry import FIGURES, TABLES, shown
 from gsda.settings.study import Study
 
 try:
@@ -104,8 +104,7 @@ def get_records(experiments):
 
 def get_shown(outputs):
     """The tables or figures for which the config has records."""
-    have = {*EXPERIMENTS, "examples"} if "comparison" in EXPERIMENTS else {*EXPERIMENTS}
-    return [name for name, needs in outputs.items() if have & set(needs)]
+    return shown(outputs, EXPERIMENTS + ["examples"] * ("comparison" in EXPERIMENTS))
 
 
 def get_targets():

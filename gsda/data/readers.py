@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gsda.data.surface import sample_triangles
-from gsda.data.text import parse_points
+from gsda.data.text import parse_points, require_count
 from gsda.runtime.files import PathLike
 from gsda.settings.errors import InputError, reading
 
@@ -88,18 +88,13 @@ def _require_axes(names: list[str]) -> None:
         raise InputError(f"has no {' or '.join(missing)} coordinate")
 
 
-def _require_count(kind: str, announced: int, found: int) -> None:
-    if announced != found:
-        raise InputError(f"announces {announced} {kind} but holds {found}; is it cut short?")
-
-
 def _pcd(raw: bytes) -> np.ndarray:
     from pypcd4 import PointCloud
 
     file: Any = io.BytesIO(raw if b"DATA binary" in raw[:2048] else _tidy(raw))
     cloud = PointCloud.from_fileobj(file)
     _require_axes(list(cloud.fields))
-    _require_count("points", cloud.metadata.points, cloud.pc_data.size)
+    require_count("points", cloud.metadata.points, cloud.pc_data.size)
     return cloud.numpy(("x", "y", "z"))
 
 
@@ -115,13 +110,13 @@ def _mesh(raw: bytes, suffix: str) -> np.ndarray:
         _require_axes(re.findall(r"property \w+ (\w+)", header.decode(errors="replace")))
         counts = {name: int(n) for name, n in re.findall(rb"element (\w+) (\d+)", header)}
         if b"format ascii" in header:
-            _require_count("rows", sum(counts.values()), body.count(b"\n") - 1)
+            require_count("rows", sum(counts.values()), body.count(b"\n") - 1)
         vertices, faces = counts[b"vertex"], counts.get(b"face", 0)
     if suffix == ".off":
         # Many ModelNet files have their counts glued to the keyword.
         rest = re.sub(rb"(?m)^#.*\n| ?#.*", b"", raw).partition(b"OFF")[2].lstrip()
         vertices, faces = map(int, rest.split(maxsplit=2)[:2])
-        _require_count("rows", vertices + faces, rest.count(b"\n") - 1)
+        require_count("rows", vertices + faces, rest.count(b"\n") - 1)
         if not faces:
             return parse_points(rest.partition(b"\n")[2].decode())
         raw = b"OFF\n" + rest

@@ -95,13 +95,18 @@ def _columns(names: list[str]) -> list[int]:
     return [1, 2, 3] if axes and axes[0] in ("", "id", "index") else [0, 1, 2]
 
 
+def require_count(kind: str, announced: int, found: int) -> None:
+    if announced != found:
+        raise InputError(f"announces {announced} {kind} but holds {found}; is it cut short?")
+
+
 def _coordinates(
     rows: list[list[str]], columns: list[int], count: int | None, separator: str | None
 ) -> np.ndarray:
     if not rows:
         raise InputError("holds no points")
-    if count is not None and count != len(rows):
-        raise InputError(f"announces {count} points but holds {len(rows)}; is it cut short?")
+    if count is not None:
+        require_count("points", count, len(rows))
     if separator == "," and _split_decimals(rows):
         raise InputError("uses commas both between fields and as decimal marks, which is ambiguous")
     for number, row in enumerate(rows, 1):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gsda.data.convention import CONVENTION, check_classes, check_convention
 from gsda.models.checkpoints import State, read_checkpoint, recognise
-from gsda.runtime.files import PathLike, atomic, check_stamp, stamp
+from gsda.runtime.files import PathLike, atomic, stamp, weights_header
 from gsda.settings.errors import InputError, reading
 from gsda.settings.registry import VICTIMS, Method, find
 
@@ -58,10 +58,7 @@ def read_tensors(path: PathLike) -> tuple[State, Header]:
     with reading(path):
         if Path(path).suffix.lower() != ".safetensors":
             return read_checkpoint(path), {}
-        with safetensors.safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {}).get("gsda", "{}"))
-        if header:
-            check_stamp("weights", header)
+        header = weights_header(path)
         return safetensors.torch.load_file(path), header
 
 

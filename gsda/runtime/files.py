@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+
 from gsda.settings.errors import InputError, reading
 
 PathLike = str | os.PathLike[str]
@@ -52,6 +54,15 @@ def read_json(path: PathLike, kind: str) -> dict[str, Any]:
         content = json.loads(Path(path).read_bytes())
         check_stamp(kind, content)
     return content
+
+
+def weights_header(path: PathLike) -> dict[str, Any]:
+    """What gsda noted in a safetensors file, read without its tensors; empty for a stranger's."""
+    with safe_open(path, "numpy") as file:
+        header = json.loads((file.metadata() or {}).get("gsda", "{}"))
+    if header:
+        check_stamp("weights", header)
+    return header
 
 
 def sha256(path: PathLike) -> str:

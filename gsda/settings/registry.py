@@ -1,6 +1,6 @@
 """Every victim, attack and defense by name, with its options and their defaults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Annotated, Any, Literal
@@ -179,3 +179,9 @@ FIGURES = {
     "success": ["comparison"],
     "training": ["table8"],
 }
+
+
+def shown(outputs: Mapping[str, list[str]], experiments: Iterable[str]) -> list[str]:
+    """The tables or figures that draw on any of these experiments."""
+    have = set(experiments)
+    return [name for name, needs in outputs.items() if have & set(needs)]

@@ -6,11 +6,11 @@ import torch
 
 from gsda.data.adversarial import read_set
 from gsda.data.dataset import balanced_rows, read_header, read_split
-from gsda.defenses.pointguard import certified_size, vote_gap
+from gsda.defenses.gvg import GatherVectors
+from gsda.defenses.pointguard import PointGuard, certified_size, vote_gap
 from gsda.evaluation.judge import Columns, energy, judged, measured, predictions, rounded
-from gsda.models.store import read_tensors
 from gsda.runtime.batches import default_device, device_name, mapped
-from gsda.runtime.files import write_json
+from gsda.runtime.files import weights_header, write_json
 from gsda.runtime.machine import versions
 from gsda.runtime.progress import progress
 from gsda.settings.jobs import Cell, EvaluateJob
@@ -50,7 +50,7 @@ def evaluate(job: EvaluateJob, output: str) -> None:
         "preset": job.preset,
         **header,
         "width": None if model.own else model.width,
-        "epochs": len(read_tensors(model.weights)[1]["history"]),
+        "epochs": len(weights_header(model.weights)["history"]),
         "device": device_name(),
         "code": job.code,
         "versions": versions(),
@@ -62,23 +62,23 @@ def evaluate(job: EvaluateJob, output: str) -> None:
 def _on_test_set(job: EvaluateJob, cell: Cell, model: Any) -> dict[str, Any]:
     test, pipeline = read_split(job.data, "test"), cell.tested_on
     rows = balanced_rows(test.labels, cell.shapes)
-    clouds, (_, trained) = test.points[rows], read_tensors(pipeline.model.weights)
+    clouds = test.points[rows]
     columns: Columns = {"shape": rows.tolist(), "label": test.labels[rows].tolist()}
-    record = {"rows": columns, "history": trained["history"]}
+    record = {"rows": columns, "history": weights_header(pipeline.model.weights)["history"]}
     with torch.no_grad():
         points = torch.from_numpy(clouds).to(default_device())
-        if pipeline.model.training == "pointguard":
+        if isinstance(model, PointGuard):
             counts = mapped(model.counts, points).round().cpu().numpy()
             sizes = [certified_size(gap, clouds.shape[1], model.subset) for gap in vote_gap(counts)]
             columns |= {"predicted": counts.argmax(1).tolist(), "certified": sizes}
             return record | {"options": {"subset": model.subset, "votes": model.votes}}
-        if pipeline.model.training == "gvg":
+        if isinstance(model, GatherVectors):
             errors = mapped(
                 lambda x: torch.stack(model.logits_and_errors(x)[1:], 1).mean(2), points
             )
             record["errors"] = {"trained": rounded(errors[:, 0]), "nothing": rounded(errors[:, 1])}
     if pipeline.defense_weights:
-        stored = read_tensors(pipeline.defense_weights)[1]["errors"]
+        stored = weights_header(pipeline.defense_weights)["errors"]
         record["errors"] = {key: rounded(values) for key, values in stored.items()}
     columns["predicted"] = predictions(model, clouds)
     return record

@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from gsda.models.layers import Victim
 from gsda.models.store import build_foreign, build_model, load_model
 from gsda.runtime.batches import default_device
 from gsda.settings.jobs import Model
@@ -9,7 +10,7 @@ from gsda.settings.jobs import Model
 
 def untrained(model: Model, classes: int) -> nn.Module:
     own, guard = model.own, model.guard
-    if guard and guard.name == "gvg":
+    if guard and issubclass(guard.method.load(), Victim):  # type: ignore[arg-type]
         return guard.method.load()(classes, model.width, model.points)
     if own and ":" in own.code:
         base: nn.Module = build_foreign(own.code, classes, own.channels_first)

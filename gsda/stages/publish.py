@@ -11,7 +11,7 @@ from gsda.reporting.records import KEYS, Records, to_csv
 from gsda.reporting.render import Renderer, compile_pdf
 from gsda.runtime.files import PathLike, read_json, write_json, write_text
 from gsda.settings.errors import InputError, reading
-from gsda.settings.registry import FIGURES, TABLES
+from gsda.settings.registry import FIGURES, TABLES, shown
 from gsda.stages.report import Paths
 
 
@@ -49,9 +49,7 @@ def render(results: Path, templates: Path, report: Path) -> None:
     """Everything that the records alone can give; pictures of clouds would need the data."""
     records, renderer = _published(results), Renderer(templates, report)
     have = {cell.keys["experiment"] for cell in records.cells.values()}
-    tables, figures = (
-        [n for n, needs in kind.items() if have & set(needs)] for kind in (TABLES, FIGURES)
-    )
+    tables, figures = shown(TABLES, have), shown(FIGURES, have)
     write_text(results / "metrics.csv", to_csv(records.metrics()))
     for name in tables:
         renderer.table(name, records)

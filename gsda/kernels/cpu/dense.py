@@ -11,7 +11,7 @@ from numba import prange
 from torch import Tensor
 
 from gsda.kernels import portable
-from gsda.kernels.cpu.jit import Array, kernel, loose_helper
+from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 from gsda.kernels.cpu.pooling import contest, crown, padded
 from gsda.kernels.cpu.simd import (
     FAST_PAIRS,
@@ -117,7 +117,7 @@ def _linear(
 ) -> None:
     for part in prange(parts):
         scratch = _scratch(panels)
-        start, stop = len(rows) * np.int64(part) // parts, len(rows) * np.int64(part + 1) // parts
+        start, stop = share(len(rows), part, parts)
         for first in range(start, stop, _BLOCK):
             last = min(first + _BLOCK, stop)
             places = np.arange(first, last)
@@ -163,7 +163,7 @@ def _linear_inputs(
     grad: Array, outputs: Array, panels: Array, sizes: Array, slope: float, parts: int, out: Array
 ) -> None:
     for part in prange(parts):
-        start, stop = len(grad) * np.int64(part) // parts, len(grad) * np.int64(part + 1) // parts
+        start, stop = share(len(grad), part, parts)
         layer = panels, sizes, np.zeros_like(sizes)
         _back_rows(grad[start:stop], outputs[start:stop], layer, slope, out[start:stop])
 
@@ -204,8 +204,7 @@ def _linear_max(inputs: Array, panels: Array, parts: int, best: Array, winners: 
     """Each part takes an equal run of the panels of all groups, so even one group is shared."""
     for part in prange(parts):
         scratch, count = _scratch(panels), len(panels)
-        total = len(inputs) * count
-        start, stop = total * np.int64(part) // parts, total * np.int64(part + 1) // parts
+        start, stop = share(len(inputs) * count, part, parts)
         for g in range(start // count, -(-stop // count)):
             first = max(start - g * count, 0)
             own = panels[first : stop - g * count]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
@@ -32,3 +33,9 @@ def kernel(loops: Callable[..., None]) -> Callable[..., None]:
 helper = njit(cache=True, error_model="numpy")
 # Free to reorder sums, so that they vectorise, and to fuse multiply-adds.
 loose_helper = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+@helper
+def share(total: int, part: Any, parts: int) -> tuple[Any, Any]:
+    """The start and stop of one of equal parts of `range(total)`."""
+    return total * np.int64(part) // parts, total * np.int64(part + 1) // parts

@@ -5,7 +5,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gsda.kernels.cpu.jit import Array, kernel, loose_helper
+from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 
 FEW_ROWS = 16
 
@@ -42,7 +42,7 @@ def _product(rows: Array, matrices: Array, transposed: bool, out: Array) -> None
     parts, size = out.shape[1], matrices.shape[1]
     for task in prange(len(out) * parts):
         b, part = np.int64(task) // parts, np.int64(task) % parts
-        start, stop = size * part // parts, size * (part + 1) // parts
+        start, stop = share(size, part, parts)
         if transposed:
             _dots(rows[b], matrices[b], start, stop, out[b, part])
         else:
