@@ -76,7 +76,7 @@ defaults:
 
   # --- Resources
   threads: 4  # of one job, cut to the cores at hand
-  cpu_batch: null  # attacks at once on a CPU; by default 2,048 points a thread, and 8,192 on PointNet
+  cpu_batch: null  # attacks at once on a CPU; by default 1,024 to 8,192 points a thread, by victim
 
 presets:
   quick:  # every kind of rule, in minutes on a laptop
@@ -108,7 +108,6 @@ presets:
     victims: [pointnet, pointnet++, dgcnn]
     width: 0.25
     epochs: 10
-    attacks: [gsda++, gsda, gsda-min, geoa3, 3d-adv, si-adv, drop, fgsm, pgd]
     shapes: 50
     targets: 1
     budget: {rounds: 3, steps: 500}

@@ -25,14 +25,16 @@ from gsda import kernels, spectral
 from gsda.attacks.engine import Problem
 from gsda.attacks.goal import Goal
 from gsda.data.procedural import SHAPES, sample_shape
+from gsda.defenses.gvg import GatherVectors
 from gsda.defenses.if_defense import ConvONet
+from gsda.defenses.pointguard import PointGuard
 from gsda.geometry.clouds import to_unit_ball
 from gsda.geometry.draws import Draws
 from gsda.kernels import cpu, portable
 from gsda.kernels.cpu.simd import FAST_PAIRS
 from gsda.models.layers import frozen
 from gsda.runtime.batches import batch_size, default_device, device_name, reduced_precision
-from gsda.settings.registry import ATTACKS, DEFENSES
+from gsda.settings.registry import ATTACKS, DEFENSES, VICTIMS
 from gsda.training import loop
 from gsda.training.recipes import Recipe
 from gsda.training.victims import train_victim
@@ -84,7 +86,10 @@ def step_cost(method, model, points, measure=seconds, replay=False):
     problem = Probe(points, goal, model, model, Draws(points, 0), replay, measure=measure)
     try:
         with reduced_precision(True):
-            ATTACKS[method].load()(problem, **options)
+            run = partial(ATTACKS[method].load(), problem, **options)
+            if method == "drop":  # its steps differ in size, so it has none to repeat
+                return measure(partial(run, steps=1)) / len(points)
+            run()
     except MeasuredError as result:
         return result.args[0] / len(points)
 
@@ -115,6 +120,11 @@ def best(cost, batches=BATCHES):
 
 def victim(name):
     torch.manual_seed(0)
+    if name == "gvg":
+        return GatherVectors(40).to(DEVICE)
+    if name == "pointguard":
+        base = gsda.build_model("pointnet", points=16)
+        return PointGuard(base, **DEFENSES[name].defaults).surrogate().to(DEVICE)
     return gsda.build_model(name).to(DEVICE)
 
 
@@ -122,9 +132,9 @@ def attack_row(method, name):
     model = victim(name).eval().requires_grad_(False)
     heavy = name in ("point-transformer", "pointmlp")
     batches = BATCHES[: 1 if heavy else 3 if GPU or name == "pointnet" else 2]
-    usual = min(batch_size(1024, DEVICE, None, model.lightness), 512)
+    usual = min(batch_size(1024, DEVICE, None, getattr(model, "lightness", 1)), 512)
     points = clouds(batches[0] if heavy and GPU else usual)
-    row = {"ours": step_cost(method, frozen(model), points, replay=GPU)}
+    row = {"ours": step_cost(method, frozen(model), points, replay=GPU and name in VICTIMS)}
     fast = frozen(model)  # the counter cannot follow a leaf into a module, hence the copy below
     row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
     with plain.operations():
@@ -185,13 +195,12 @@ def black_box():
 
 ROWS = {
     **{f"{m} step, {v}": partial(attack_row, m, v) for m, v in [
-        *product(["gsda++"], ["pointnet", "dgcnn", "pointnet++", "point-transformer", "pointmlp"]),
-        *product(["geoa3", "gsda", "gsda-min", "3d-adv", "si-adv", "knn", "pgd", "aof", "normal"],
-                 ["pointnet"]),
+        *product(["gsda++"], [*VICTIMS, "gvg", "pointguard"]),
+        *product([name for name in ATTACKS if name != "gsda++"], ["pointnet"]),
     ]},
     **{f"training, {v}": partial(training_row, v) for v in ("pointnet", "pointnet++", "dgcnn")},
     "low-pass": lowpass_row,
-    **{f"defense, {d}": partial(defense_row, d) for d in ("sor", "dup-net", "if-defense")},
+    **{f"defense, {d}": partial(defense_row, d) for d in ("srs", "sor", "dup-net", "if-defense")},
 }  # fmt: skip
 
 

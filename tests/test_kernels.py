@@ -174,6 +174,12 @@ def test_reduced_precision_on_a_cpu_is_close_at_any_scale(depth, size):
     assert not torch.autograd.grad(best.sum(), rows)[0][-1].any()  # a duplicate never wins
 
 
+def test_a_weight_that_changes_in_place_is_packed_again():
+    rows, weight, bias = torch.randn(100, 8), torch.randn(5, 8), torch.zeros(5)
+    before = kernels.linear(rows, weight, bias)
+    assert_close(kernels.linear(rows, weight.mul_(2), bias), 2 * before)
+
+
 @pytest.mark.parametrize("threads", [1, 2, 7])
 def test_cpu_layers_do_not_depend_on_how_the_work_is_shared(threads, monkeypatch):
     rows, weight, bias = torch.randn(3, 100, 64), torch.randn(150, 64), torch.randn(150)

@@ -76,6 +76,12 @@ def test_reduced_precision_keeps_the_logits_and_gradients_close(model):
     assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0) > 0.95
 
 
+def test_a_frozen_model_can_be_made_and_run_in_inference_mode(model):
+    points = torch.rand(2, 100, 3) - 0.5
+    with torch.inference_mode():
+        assert_close(frozen(model)(points), model.eval()(points), atol=1e-4, rtol=1e-4)
+
+
 def test_fused_training_gives_the_plain_gradients_and_statistics(model):
     points, plain = torch.rand(6, 100, 3).double() - 0.5, model.double()
     fast = copy.deepcopy(plain)

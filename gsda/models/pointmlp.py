@@ -42,6 +42,8 @@ class Stage(nn.Module):
 
 
 class PointMLP(Victim):
+    lightness = 0.5
+
     def __init__(
         self, classes: int, width: float = 1, points: int = 1024, elite: bool = False
     ) -> None:

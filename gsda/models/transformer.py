@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gsda import kernels
@@ -27,22 +28,29 @@ class Attention(nn.Module):
 
     def forward(self, points: Tensor, features: Tensor) -> Tensor:
         index = kernels.knn(points, points, 16)
-        x = self.lift(features)
-        queries, keys, values = self.query(x), -self.key(x), self.value(x)
+        queries, keys, values = self._projected(features)
+        (size, inner), opposed = keys.shape[1:], -keys  # negated once, not on every edge
 
         def attend(centres: Tensor, queries: Tensor, index: Tensor) -> Tensor:
             position = self.position(centres[:, :, None] - kernels.gather(points, index))
-            contrast = (kernels.gather(keys, index) + queries[:, :, None]).add_(position)
+            contrast = (kernels.gather(opposed, index) + queries[:, :, None]).add_(position)
             terms, scores = kernels.gather(values, index) + position, self.weights(contrast)
             if self.lift.fused:
-                return _SoftMean.apply(terms, scores, x.shape[2] ** -0.5)
-            return ((scores / x.shape[2] ** 0.5).softmax(2) * terms).sum(2)
+                return _SoftMean.apply(terms, scores, inner**-0.5)
+            return ((scores / inner**0.5).softmax(2) * terms).sum(2)
 
-        size = x.shape[1]
-        if self.lift.fused and x.is_cpu:
-            size = max(1, _SLICE // (index[:, 0].numel() * x.shape[2]))
+        if self.lift.fused and points.is_cpu:
+            size = max(1, _SLICE // (index[:, 0].numel() * inner))
         mixed = map(attend, *(whole.split(size, 1) for whole in (points, queries, index)))
         return features + self.lower(torch.cat(list(mixed), 1))
+
+    def _projected(self, features: Tensor) -> list[Tensor]:
+        """Queries, keys and values. For many points it is cheaper to multiply the maps first."""
+        maps, lift = (self.query, self.key, self.value), self.lift
+        if lift.fused and features.shape[1] > features.shape[2]:
+            return [F.linear(features, m.weight @ lift.weight, m.weight @ lift.bias) for m in maps]
+        lifted = lift(features)
+        return [m(lifted) for m in maps]
 
 
 class _SoftMean(torch.autograd.Function):
@@ -65,6 +73,8 @@ class _SoftMean(torch.autograd.Function):
 
 
 class PointTransformer(Victim):
+    lightness = 0.5
+
     def __init__(self, classes: int, width: float = 1, points: int = 1024) -> None:
         super().__init__()
         *widths, inner, a, b = narrowed(width, 32, 64, 128, 256, 512, 512, 256, 64)

@@ -26,15 +26,14 @@ def device_name() -> str:
 
 
 def batch_size(
-    points: int, device: torch.device, cpu_batch: int | None = None, lightness: int = 1
+    points: int, device: torch.device, cpu_batch: int | None = None, lightness: float = 1
 ) -> int:
     """How many clouds of this many points to take at once."""
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
         return max(1, free // 2 // (points * (GPU_BYTES_PER_POINT + 8 * points)))
-    return cpu_batch or max(
-        1, lightness * torch.get_num_threads() * CPU_POINTS_PER_THREAD // points
-    )
+    share = int(lightness * CPU_POINTS_PER_THREAD)
+    return cpu_batch or max(1, torch.get_num_threads() * share // points)
 
 
 def in_batches(work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:

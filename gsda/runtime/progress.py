@@ -21,9 +21,9 @@ class _Lines:
 
 
 def progress(items: Iterable[Any] | None, label: str, **options: Any) -> tqdm:
-    """A tqdm over `items` that stays silent for short work."""
+    """A tqdm over `items` that stays silent for short work, or with neither log nor terminal."""
     if log.handlers:
         line = "{desc}: {percentage:.0f}% in {elapsed}, {remaining} left"
         lines = {"file": _Lines(), "bar_format": line, "position": 0}
         return tqdm(items, label, mininterval=20, maxinterval=60, delay=5, **lines, **options)
-    return tqdm(items, label, delay=2, leave=False, **options)
+    return tqdm(items, label, delay=2, leave=False, disable=None, **options)

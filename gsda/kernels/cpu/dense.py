@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gsda.kernels import portable
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
@@ -32,6 +33,7 @@ from gsda.runtime.batches import precision_is_reduced
 _BLOCK = 16 * TILE  # rows packed at once: they stay in the first-level cache
 _PANEL = 2 * WIDTH  # channels multiplied at once
 _PLACES = np.arange(_BLOCK, dtype=np.float32)
+_PACKED = WeakIdKeyDictionary()
 
 
 @loose_helper
@@ -75,6 +77,15 @@ def _panels(weight: Tensor) -> tuple[Tensor, Tensor]:
     scales = torch.zeros(len(panels) * _PANEL)
     _pack_panels(weight.contiguous(), panels, scales)
     return panels, scales
+
+
+def _constant_panels(weight: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
+    """`_panels`, kept for as long as the weight lives unchanged."""
+    kept, key = _PACKED.setdefault(weight, {}), (transposed, precision_is_reduced())
+    version = object() if weight.is_inference() else weight._version  # those count no changes
+    if key not in kept or kept[key][0] != version:
+        kept[key] = version, _panels(weight.T if transposed else weight)
+    return kept[key][1]
 
 
 @loose_helper
@@ -127,7 +138,7 @@ def _linear(
 def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
     if len(rows) <= FEW_ROWS:
         return portable.activated(product(rows[None], weight.T[None])[0] + bias, slope)
-    panels, sizes = _panels(weight)
+    panels, sizes = _constant_panels(weight, False)
     out = torch.empty(len(rows), len(sizes))
     _linear(rows, panels, sizes, padded(bias), float(slope), torch.get_num_threads(), out)
     return out[:, : len(weight)].contiguous()
@@ -171,7 +182,7 @@ def _linear_inputs(
 def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -> Tensor:
     if len(grad) <= FEW_ROWS:
         return product(portable.through(grad, outputs, slope)[None], weight[None])[0]
-    panels, sizes = _panels(weight.T)
+    panels, sizes = _constant_panels(weight, True)
     out = torch.empty(len(grad), len(sizes))
     _linear_inputs(grad, outputs, panels, sizes, float(slope), torch.get_num_threads(), out)
     return out[:, : weight.shape[1]].contiguous()
