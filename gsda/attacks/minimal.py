@@ -14,7 +14,7 @@ from gsda.geometry.distances import gaps, l2, unit
 from gsda.spectral import Basis
 
 _STRETCHES = 12  # each ends with a pass of the plain model
-_RATE = 0.2, 0.01  # the step over the radius, first and last
+_RATE = 0.3, 0.02  # the step over the radius, first and last
 _SHRINK = 0.06, 0.003  # the radius's relative change, first and last
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
 
@@ -41,6 +41,7 @@ def gsda_min(
     radius = torch.full_like(clean[:, :1, :1], 0.05)
     seeking = torch.ones_like(radius, dtype=torch.bool)
     haste = max(1.0, 200 / steps)  # a short run cannot spend 60 steps on growing
+    growth = _SEEKING_GROWTH**haste
 
     def step() -> None:
         points = (clean + change).requires_grad_()
@@ -57,9 +58,9 @@ def gsda_min(
             rate, shrink = (first * (last / first) ** done for first, last in (_RATE, _SHRINK))
             size, reached = size[:, None, None], reached[:, None, None]
             seeking.logical_and_(~reached)
-            grown = (size.clamp(min=0.05) * _SEEKING_GROWTH**haste).where(
-                seeking, radius * (1 + shrink)
-            )
+            # Strides follow the radius, which therefore grows at first even if the change lags.
+            least = (0.05 * growth ** (done * steps)).clamp(max=density**0.5)
+            grown = (size.maximum(least) * growth).where(seeking, radius * (1 + shrink))
             radius.copy_((radius.minimum(size) * (1 - shrink)).where(reached, grown))
 
             # Long strides only add noise, which sampling and neighbour search amplify.
