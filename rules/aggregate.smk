@@ -8,9 +8,9 @@ rule evaluate:
         f"{LOGS}/evaluate/{{experiment}}.{{victim}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
         gpu=1,
     params:
         job=get_description("evaluate"),
@@ -28,9 +28,9 @@ rule collect_examples:
         f"{LOGS}/examples.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
     params:
         job=get_description("examples"),
     script:

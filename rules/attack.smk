@@ -8,9 +8,9 @@ rule select_shapes:
         f"{LOGS}/select/{{victim}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
         gpu=1,
     params:
         job=get_description("select"),
@@ -28,9 +28,9 @@ rule attack:
         f"{LOGS}/attack/{{victim}}.{{attack}}.{{suite}}-{{shard}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
         gpu=1,
     params:
         job=get_description("attack"),

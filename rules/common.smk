@@ -27,14 +27,11 @@ TEMPLATES = os.path.join(workflow.basedir, "report", "templates")
 EXPERIMENTS = experiments_of(study)
 PROVENANCE = f"{RESULTS}/provenance.json"
 REPORTING_CODE = code_digest(["gsda.stages.report"])
-THREADS = study.config.threads
 
 # Snakemake believes --cores and counts no GPUs. These limits hold jobs to the hardware;
 # --resources overrides them, as the SLURM profile does.
 workflow.global_resources.setdefault("hardware_cores", machine.cores())
 workflow.global_resources.setdefault("gpu", len(machine.cards()))
-if not (workflow.non_local_exec or workflow.remote_exec):
-    THREADS = min(THREADS, machine.cores())
 
 # Left alone, glibc hands each step's large tensors back to the system and faults them in again,
 # which costs DGCNN and PointNet++ a quarter of their time on a CPU.
@@ -84,6 +81,13 @@ JOBS = {
 @cache
 def get_job(kind, **wildcards):
     return JOBS[kind](**wildcards)
+
+
+def get_threads(wildcards):
+    """Cut to this machine's cores, unless jobs run elsewhere, which parsing does not yet know."""
+    if workflow.non_local_exec or workflow.remote_exec:
+        return study.config.threads
+    return min(study.config.threads, machine.cores())
 
 
 def get_inputs(kind):

@@ -23,9 +23,9 @@ rule dataset:
         f"{LOGS}/dataset.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
     params:
         job=get_description("data"),
     script:
@@ -42,9 +42,9 @@ rule lowpass:
         f"{LOGS}/lowpass.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
         gpu=1,
     params:
         job=get_description("lowpass"),

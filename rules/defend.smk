@@ -8,9 +8,9 @@ rule train_defense:
         f"{LOGS}/train/{{defense}}.seed{{seed}}.log",
     conda:
         ENVIRONMENT
-    threads: THREADS
+    threads: get_threads
     resources:
-        hardware_cores=THREADS,
+        hardware_cores=get_threads,
         gpu=1,
     params:
         job=get_description("restorer"),

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ def test_the_profile_on_a_real_slurm(tmp_path):
     ]
     with TemporaryDirectory() as folder:  # a short path, for the sockets
         cluster = ["unshare", "-n", "bash", ROOT / "tests/slurm.sh", folder]
+        cluster += ["taskset", "-c", str(min(os.sched_getaffinity(0)))]  # a small login node
         output = study.snakemake(
             "comparison", "--profile", "profiles/slurm", *eager, within=cluster
         )
