@@ -47,7 +47,9 @@ def defenses(records: Records) -> Table:
         "defenses",
         "Oblivious attacks are made on the undefended victim. Adaptive ones are made through the "
         "defense, on fewer shapes, and averaged over its draws if it is random; success is judged "
-        "on fresh draws.",
+        "on fresh draws. PointGuard and GVG have weights of their own, so oblivious attacks must "
+        "also transfer to them. Where clean accuracy is not on all test shapes, the classes have "
+        "equal shares, which makes it differ from Table VIII's.",
         RATES,
         departures=True,
     )
