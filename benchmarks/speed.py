@@ -128,14 +128,19 @@ def victim(name):
     return gsda.build_model(name).to(DEVICE)
 
 
+def usual_batch(lightness=1):
+    return min(batch_size(1024, DEVICE, None, lightness), 512)
+
+
 def attack_row(method, name):
     model = victim(name).eval().requires_grad_(False)
     heavy = name in ("point-transformer", "pointmlp")
     batches = BATCHES[: 1 if heavy else 3 if GPU or name == "pointnet" else 2]
-    usual = min(batch_size(1024, DEVICE, None, getattr(model, "lightness", 1)), 512)
+    usual = usual_batch(getattr(model, "lightness", 1))
     points = clouds(batches[0] if heavy and GPU else usual)
-    row = {"ours": step_cost(method, frozen(model), points, replay=GPU and name in VICTIMS)}
-    fast = frozen(model)  # the counter cannot follow a leaf into a module, hence the copy below
+    fast = frozen(model)
+    row = {"ours": step_cost(method, fast, points, replay=GPU and name in VICTIMS)}
+    # The counter cannot follow a leaf into a module, hence the copy.
     row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
     with plain.operations():
         row["plain"] = best(lambda batch: step_cost(method, model, clouds(batch)), batches)
@@ -185,7 +190,7 @@ def defense_row(name):
 
 def black_box():
     """The share of a GSDA++ step that is not the passes of a user's model of PointNet's cost."""
-    points, model = clouds(min(batch_size(1024, DEVICE), 512)), victim("pointnet").eval()
+    points, model = clouds(usual_batch()), victim("pointnet").eval()
     free = nn.Sequential(nn.Flatten(), nn.Linear(3 * 1024, 2)).to(DEVICE)
     rest, leaf = step_cost("gsda++", free, points), points.clone().requires_grad_()
     with reduced_precision(True):

@@ -112,8 +112,8 @@ def _tile(kind: Any, add: Callable[..., Any]) -> Any:
             rows = [builder.add(args[1], number(r)) for r in range(TILE)]
 
             def pair(array: Any, at: Any, kind: Any) -> list[Any]:
-                first = builder.gep(builder.bitcast(array.data, kind.as_pointer()), [at])
-                first = builder.gep(first, [at])
+                vectors = builder.bitcast(array.data, kind.as_pointer())
+                first = builder.gep(vectors, [builder.mul(at, number(2))])
                 return [first, builder.gep(first, [number(1)])]
 
             totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in "lr"] for _ in rows]
