@@ -12,7 +12,7 @@ from gsda import kernels
 from gsda.geometry.clouds import as_clouds, scaled_count
 from gsda.geometry.distances import squared_norms
 from gsda.kernels import eigen
-from gsda.runtime.batches import mapped
+from gsda.runtime.batches import mapped, reduced_precision
 from gsda.settings.errors import InputError
 from gsda.settings.registry import DEFENSES
 
@@ -30,7 +30,8 @@ def laplacian(points: Tensor, k: int = 10, *, gaussian: bool = False) -> Tensor:
         raise InputError(f"{size:,} points are past the graph transform's limit of {MOST_POINTS:,}")
     if not 2 <= k <= size:
         raise InputError(f"k={k} must lie between 2 and the number of points, {size}")
-    others = kernels.knn_others(points, k - 1)
+    with reduced_precision(False):
+        others = kernels.knn_others(points, k - 1)
     lengths = squared_norms(kernels.gather(points, others) - points[:, :, None])
     weights = torch.exp(-lengths) if gaussian else torch.ones_like(lengths)
     matrix = points.new_zeros(batch, size, size).scatter_(2, others, -weights)

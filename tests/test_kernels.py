@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from gsda import kernels
+from gsda.kernels import Edges
 from gsda.runtime.batches import reduced_precision
 from tests.conftest import ROOT
 
@@ -47,8 +48,16 @@ def test_nearest_takes_the_lowest_index_among_ties(backend, points):
     assert_close(kernels.nearest(queries, cloud), squared(queries, cloud).argmin(2))
 
 
+@pytest.fixture(params=[False, True], ids=["exact", "reduced"])
+def precision(request, backend):
+    if request.param and backend == "cpu":
+        pytest.skip("has its own test of reduced precision")
+    with reduced_precision(request.param):
+        yield request.param
+
+
 @pytest.mark.parametrize("k", [1, 20, 70])
-def test_knn(backend, points, k):
+def test_knn(backend, precision, points, k):
     cloud = points()
     queries = cloud[:, : 33 if backend == "interpreted" else None]
     if backend == "interpreted" and k != 20 and cloud.shape[1] > 17:
@@ -58,14 +67,14 @@ def test_knn(backend, points, k):
 
 
 @pytest.mark.parametrize("spread", [0, 2])
-def test_knn_others_leaves_out_the_point_but_not_its_duplicates(backend, spread):
+def test_knn_others_leaves_out_the_point_but_not_its_duplicates(backend, precision, spread):
     cloud = torch.randint(-spread, spread + 1, (1, 150, 3)).float()
     expected = (squared(cloud, cloud) + 1e9 * torch.eye(150)).argsort(dim=2, stable=True)
     assert_close(kernels.knn_others(cloud, 9), expected[..., :9])
 
 
-def test_knn_in_feature_space(backend):
-    features = torch.randn(2, 70, 40)
+def test_knn_in_feature_space(backend, precision):
+    features = torch.randn(2, 150, 40)
     found, exact = kernels.knn(features, features, 20), squared(features, features)
     assert_close(exact.gather(2, found), exact.sort(2).values[..., :20], atol=1e-3, rtol=0)
 
@@ -88,20 +97,17 @@ def test_ball_query(backend, points):
         assert ball.tolist() == first + first[:1] * (32 - len(first))
 
 
-def agree(kernel, reference, *inputs):
-    """In values and in gradients."""
+def agree(kernel, reference, *inputs, rough=False):
+    """In values and in gradients; `rough` gradients have the 8 bits of bfloat16."""
     ours = [x.clone().requires_grad_() for x in inputs]
     exact = [x.double().requires_grad_() for x in inputs]
     found, expected = kernel(*ours), reference(*exact)
     weights = torch.randn(found.shape)
     assert_close(found, expected.float(), atol=1e-4, rtol=1e-4)
     gradients = torch.autograd.grad(expected, exact, weights.double())
-    assert_close(
-        torch.autograd.grad(found, ours, weights),
-        [g.float() for g in gradients],
-        atol=1e-4,
-        rtol=1e-4,
-    )
+    for grad, wanted in zip(torch.autograd.grad(found, ours, weights), gradients, strict=True):
+        allowed = 0.01 * float(wanted.abs().max()) if rough else 1e-4
+        assert_close(grad, wanted.float(), atol=allowed, rtol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [3, 40, 64])
@@ -114,9 +120,15 @@ def test_gathering(backend, channels):
 
     agree(lambda v: kernels.gather(v, index), rows, values)
     agree(lambda v: kernels.gather_sum(v, index), lambda v: rows(v).sum(2), values)
-    agree(lambda v: kernels.gather_max(v, index), lambda v: rows(v).max(2).values, values)
+    agree(kernels.max_and_mean, lambda v: torch.cat([v.amax(1), v.mean(1)], 1), values)
     agree(
-        lambda v, n: kernels.relu_on_edges(v, n, index),
+        lambda v, n: kernels.max_on_edges(Edges(v, n, index), 0.2),
+        lambda v, n: F.leaky_relu(rows(v) + n[:, :, None], 0.2).max(2).values,
+        values,
+        near,
+    )
+    agree(
+        lambda v, n: kernels.relu_on_edges(Edges(v, n, index)),
         lambda v, n: (rows(v) + n[:, :, None]).relu(),
         values,
         near,
@@ -126,17 +138,50 @@ def test_gathering(backend, channels):
 @pytest.mark.parametrize(
     "shape", [(1, 1000, 128), (1, 1536, 19), (2, 524, 64), (2, 3, 7, 16)], ids=str
 )
-def test_linear_max(backend, shape):
+def test_linear_max(backend, precision, shape):
     inputs, weight = (torch.randint(-16, 17, size) / 8 for size in (shape, (150, shape[-1])))
     inputs[..., -1, :] = inputs[..., 0, :]  # a duplicate point
-    agree(kernels.linear_max, lambda x, w: (x @ w.T).max(-2).values, inputs, weight)
+    inputs[..., 0], weight[:, 0] = 16, 16  # positive maxima, whose ties always go to the first
+    agree(
+        kernels.linear_max, lambda x, w: (x @ w.T).max(-2).values, inputs, weight, rough=precision
+    )
+
+
+@pytest.mark.parametrize("ball", [0, 5, 32, 64, 70])
+@pytest.mark.parametrize("shape", [(1, 1000, 64), (2, 524, 19)], ids=str)
+def test_layers_max(backend, precision, shape, ball):
+    batch, size, depth = shape
+    rows, near, hidden = (
+        torch.randint(-2, 3, s) / 2 for s in (shape, (batch, 7, depth), (40, depth))
+    )
+    bias, weight = torch.randint(-8, 8, (40,)) / 4 + 1 / 8, torch.randint(-2, 3, (150, 40)) / 2
+    hidden[0], bias[0], weight[:, 0] = 0, 16, 16
+    index = torch.randint(size, (batch, 7, ball))
+
+    def ours(rows, near=None):
+        return kernels.layers_max(Edges(rows, near, index) if ball else rows, hidden, bias, weight)
+
+    def reference(rows, near=None):
+        if ball:
+            rows = (rows[torch.arange(batch)[:, None, None], index] + near[:, :, None]).relu()
+        return ((rows @ hidden.T.double() + bias).relu() @ weight.T.double()).max(-2).values
+
+    agree(ours, reference, *([rows, near] if ball else [rows]), rough=precision)
+
+
+def test_square(backend):
+    matrices = torch.rand(2, 150, 150) / 8 - 1 / 16
+    matrices = matrices + matrices.mT
+    assert_close(kernels.square(matrices), (matrices.double() @ matrices.double()).float())
 
 
 @pytest.mark.parametrize("slope", [0, 0.2, 1])
 @pytest.mark.parametrize(
     "shape", [(1, 67, 5), (16, 524, 40), (1000, 3, 64), (1536, 131, 3), (524, 64, 150)], ids=str
 )
-def test_linear(backend, shape, slope):
+def test_linear(backend, precision, shape, slope, monkeypatch):
+    if backend in ("interpreted", "cuda"):
+        monkeypatch.setattr("gsda.kernels.cuda.dense._FEWEST_ROWS", 0)
     count, depth, channels = shape
     rows, weight = (torch.randint(-16, 17, (n, depth)) / 8 for n in (count, channels))
     bias = torch.randint(-16, 17, (channels,)) / 8 + 1 / 128  # no result lies on the kink
@@ -145,6 +190,7 @@ def test_linear(backend, shape, slope):
         lambda x: kernels.linear(x, weight, bias, slope) * kept,
         lambda x: F.leaky_relu(x @ weight.T.double() + bias, slope) * kept,
         rows,
+        rough=precision,
     )
 
 
@@ -199,4 +245,4 @@ def test_triton_kernels_compile_for_hopper():
     command = [sys.executable, "-m", "tests.compile_triton"]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert len(set(run.stdout.split())) == 7
+    assert len(set(run.stdout.split())) == 15

@@ -1,11 +1,12 @@
 """Each hot operation behind one function: Triton on CUDA, Numba on a CPU, else plain PyTorch.
 
-Indices are int64. Equal distances and equal maxima go to the lowest index on every device.
+Indices are int64. Equal distances and equal maxima go to the lowest index on every device. Where
+precision may be reduced, a GPU also takes nearly equal ones for equal, and any of such maxima.
 """
 
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,14 @@ from torch.autograd import Function
 from gsda.kernels import portable
 
 _HAS_TRITON = find_spec("triton") is not None
+
+
+class Edges(NamedTuple):
+    """The rows `gather(far, neighbours) + near[:, :, None]`, (B, Q, K, C), not yet formed."""
+
+    far: Tensor
+    near: Tensor
+    neighbours: Tensor
 
 
 def _backend(tensor: Tensor) -> ModuleType:
@@ -68,19 +77,29 @@ def gather_sum(values: Tensor, index: Tensor) -> Tensor:
     return _Gather.apply(values, index)
 
 
-def gather_max(values: Tensor, index: Tensor) -> Tensor:
-    """`gather(values, index).amax(2)`, likewise."""
-    return _GatherMax.apply(values, index)
+def relu_on_edges(edges: Edges) -> Tensor:
+    """The edges' rows under a ReLU, in one pass each way."""
+    return _ReluOnEdges.apply(*edges)
 
 
-def relu_on_edges(far: Tensor, near: Tensor, index: Tensor) -> Tensor:
-    """`relu(gather(far, index) + near[:, :, None])`, (B, Q, K, C), in one pass each way."""
-    return _ReluOnEdges.apply(far, near, index)
+def max_on_edges(edges: Edges, slope: float) -> Tensor:
+    """The maximum (B, Q, C) of each centre's rows under a ReLU of this slope, without the rows."""
+    return _MaxOnEdges.apply(*edges, slope)
+
+
+def max_and_mean(values: Tensor) -> Tensor:
+    """Both over each cloud of `values` (B, N, C), side by side; their gradient is written once."""
+    return _MaxAndMean.apply(values)
 
 
 def product(rows: Tensor, matrices: Tensor) -> Tensor:
     """`rows @ matrices` for a few rows (B, R, K) and constant matrices (B, K, N)."""
     return _Product.apply(rows, matrices)
+
+
+def square(matrices: Tensor) -> Tensor:
+    """`matrices @ matrices` for symmetric ones (B, N, N) with entries of at most 1; no gradient."""
+    return _backend(matrices).square(_raw(matrices))
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float = 1) -> Tensor:
@@ -96,6 +115,19 @@ def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
     return _LinearMax.apply(groups, weight).view(*inputs.shape[:-2], -1)
 
 
+def layers_max(inputs: Tensor | Edges, hidden: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
+    """`linear_max` after a constant layer with a ReLU, on clouds or on `relu_on_edges`."""
+    rows, near, index = inputs if isinstance(inputs, Edges) else (inputs, None, None)
+    fits = getattr(_backend(rows), "fits", None)
+    if fits and fits(*hidden.shape, ball=0 if index is None else index.shape[2]):
+        best = _LayersMax.apply(rows, near, index, hidden, bias, weight)
+        return best if index is None else best.unflatten(0, index.shape[:2])
+    rows = relu_on_edges(inputs) if isinstance(inputs, Edges) else inputs
+    return linear_max(
+        linear(rows.flatten(0, -2), hidden, bias, 0).unflatten(0, rows.shape[:-1]), weight
+    )
+
+
 class _Gather(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, index: Tensor) -> Tensor:
@@ -107,16 +139,32 @@ class _Gather(Function):
         return _backend(grad).scatter_sum(_raw(grad), ctx.index, ctx.size), None
 
 
-class _GatherMax(Function):
+class _MaxOnEdges(Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, index: Tensor) -> Tensor:
-        best, ctx.winners = _backend(values).gather_max(_raw(values), index.contiguous())
-        ctx.size = values.shape[1]
-        return best
+    def forward(ctx: Any, far: Tensor, near: Tensor, index: Tensor, slope: float) -> Tensor:
+        out, winners = _backend(far).max_on_edges(_raw(far), _raw(near), _raw(index), slope)
+        ctx.layer = winners, far.shape[1], slope
+        ctx.save_for_backward(out)
+        return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return _backend(grad).scatter_winners(_raw(grad), ctx.winners, ctx.size), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        out = _raw(ctx.saved_tensors[0])
+        return *_backend(grad).max_off_edges(_raw(grad), out, *ctx.layer), None, None
+
+
+class _MaxAndMean(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        best, ctx.winners = _backend(values).cloud_max(_raw(values))
+        ctx.size = values.shape[1]
+        return torch.cat([best, values.sum(1) / ctx.size], 1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+        of_max, of_mean = grad[:, None].chunk(2, 2)
+        spread = (of_mean / ctx.size).repeat(1, ctx.size, 1)
+        return spread.scatter_add_(1, ctx.winners[:, None].long(), of_max)
 
 
 class _ReluOnEdges(Function):
@@ -175,3 +223,17 @@ class _LinearMax(Function):
         if inputs is None:
             return for_inputs, None
         return for_inputs, backend.linear_max_weight(grad, ctx.winners, _raw(inputs))
+
+
+class _LayersMax(Function):
+    @staticmethod
+    def forward(ctx: Any, *given: Any) -> Tensor:
+        raw: list[Any] = [x if x is None else _raw(x) for x in given]
+        rows, near, index, hidden, bias, weight = raw
+        ctx.layers = rows, (near, index), (hidden, bias), weight
+        best, ctx.winners = _backend(rows).layers_max(*ctx.layers)
+        return best
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return *_backend(grad).layers_max_inputs(_raw(grad), ctx.winners, *ctx.layers), *[None] * 4

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gsda import kernels
 from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log
 
@@ -54,10 +55,12 @@ def purified(matrices: Tensor, keep: int) -> Tensor:
     bound = matrices.abs().sum(2).amax(1)[:, None, None].clamp(min=1)
     x = torch.eye(matrices.shape[1], device=matrices.device) - matrices / bound
     for _ in range(_PURIFICATIONS):
-        square = x @ x
-        excess, drop = _trace(x) - keep, _trace(x - square)
-        x = square.where((excess - drop).abs() <= (excess + drop).abs(), 2 * x - square)
-    unsettled = (_trace(x - x @ x).abs() + (_trace(x) - keep).abs()).flatten() > 1e-3
+        square = kernels.square(x)
+        # Squaring moves the trace by `change`, and 2X - X^2 by as much the other way.
+        excess, change = _trace(x) - keep, _trace(square) - _trace(x)
+        x.lerp_(square, torch.where(excess * change <= 0, 1.0, -1.0))
+    misses = (_trace(x) - _trace(kernels.square(x))).abs() + (_trace(x) - keep).abs()
+    unsettled = misses.flatten() > 1e-3
     if unsettled.any():
         values, vectors = eigh(matrices[unsettled])
         x[unsettled] = vectors * low_band(values, keep)[:, None] @ vectors.mT

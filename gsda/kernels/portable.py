@@ -87,13 +87,29 @@ def relu_off_edges(grad: Tensor, edges: Tensor, index: Tensor, size: int) -> tup
     return scatter_sum(grad.flatten(1, 2), index.flatten(1)[..., None], size), grad.sum(2)
 
 
-def gather_max(values: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-    best, slot = _rows(values, index).max(2)
-    return best, index.gather(2, slot)
+def max_on_edges(far: Tensor, near: Tensor, index: Tensor, slope: float) -> tuple[Tensor, Tensor]:
+    best, slot = _rows(far, index).max(2)
+    return activated(best + near, slope), index.gather(2, slot)
 
 
-def scatter_winners(grad: Tensor, winners: Tensor, size: int) -> Tensor:
+def max_off_edges(
+    grad: Tensor, out: Tensor, winners: Tensor, size: int, slope: float
+) -> tuple[Tensor, Tensor]:
+    grad = through(grad, out, slope)
+    return _scatter_winners(grad, winners, size), grad
+
+
+def _scatter_winners(grad: Tensor, winners: Tensor, size: int) -> Tensor:
     return grad.new_zeros(len(grad), size, grad.shape[2]).scatter_add_(1, winners.long(), grad)
+
+
+def cloud_max(values: Tensor) -> tuple[Tensor, Tensor]:
+    best, winners = values.max(1)
+    return best, winners
+
+
+def square(matrices: Tensor) -> Tensor:
+    return matrices @ matrices
 
 
 product = torch.matmul
@@ -120,14 +136,13 @@ def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -
 
 
 def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    best, winners = (inputs @ weight.T).max(1)
-    return best, winners
+    return cloud_max(inputs @ weight.T)
 
 
 def linear_max_inputs(grad: Tensor, winners: Tensor, weight: Tensor, rows: int) -> Tensor:
-    return scatter_winners(grad[:, None], winners[:, None], rows) @ weight
+    return _scatter_winners(grad[:, None], winners[:, None], rows) @ weight
 
 
 def linear_max_weight(grad: Tensor, winners: Tensor, inputs: Tensor) -> Tensor:
-    spread = scatter_winners(grad[:, None], winners[:, None], inputs.shape[1])
+    spread = _scatter_winners(grad[:, None], winners[:, None], inputs.shape[1])
     return spread.flatten(0, 1).T @ inputs.flatten(0, 1)

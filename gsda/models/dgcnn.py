@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gsda import kernels
 from gsda.models.layers import Dense, Victim, head, narrowed
+from gsda.runtime.batches import precision_is_reduced, reduced_precision
 
 
 class DGCNN(Victim):
@@ -24,12 +25,13 @@ class DGCNN(Victim):
     def forward(self, points: Tensor) -> Tensor:
         x, levels = points, []
         for layer in self.edges:
-            x = layer.on_edges(x, kernels.knn(x, x, 20), x, x, pool=True)
+            index = kernels.knn(x, x, 20)
+            # Rounding would swap later neighbours, and so move logits by more than their margin.
+            rough = precision_is_reduced() and (self.training or layer is self.edges[-1])
+            with reduced_precision(rough):
+                x = layer.on_edges(x, index, x, x, pool=True)
             levels.append(x)
         x = self.last(torch.cat(levels, 2))
         if self.last.fused:
-            everyone = torch.arange(x.shape[1], device=x.device).expand(len(x), 1, -1)
-            largest = kernels.gather_max(x, everyone)[:, 0]
-        else:
-            largest = x.max(1).values
-        return self.head(torch.cat([largest, x.sum(1) / x.shape[1]], 1))
+            return self.head(kernels.max_and_mean(x))
+        return self.head(torch.cat([x.max(1).values, x.mean(1)], 1))

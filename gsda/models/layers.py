@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gsda import kernels
+from gsda.kernels import Edges
 from gsda.kernels.portable import activated
 
 Statistics = tuple[Tensor, Tensor, int]  # mean, variance, number of rows
@@ -31,7 +32,7 @@ class Dense(nn.Module):
         self.linear = nn.Linear(inputs, outputs, bias)
         self.norm = nn.BatchNorm1d(outputs) if norm else None
         self.slope = slope
-        self.fused = False
+        self.fused = self.frozen = False
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
@@ -50,6 +51,13 @@ class Dense(nn.Module):
         weight, bias = self._folded(x.reshape(-1, x.shape[-1]))
         return activated(kernels.linear_max(x, weight) + bias, self.slope)
 
+    def pooled_after(self, hidden: "Dense", x: Any) -> Tensor:
+        """`self.pooled(hidden(x))`. If `hidden` is a frozen ReLU layer, `x` may be `Edges`."""
+        if not hidden.frozen or hidden.slope:
+            return self.pooled(hidden(x))
+        best = kernels.layers_max(x, hidden.linear.weight, hidden.linear.bias, self.linear.weight)
+        return activated(best + self.linear.bias, self.slope)
+
     def on_edges(
         self,
         source: Tensor,
@@ -64,30 +72,36 @@ class Dense(nn.Module):
         `source` is (B, N, C) and `index` (B, Q, K). `origin` and `extra` have a row for each of
         the Q centres, and `origin` may cover just the first channels.
         """
+        if self.fused:
+            ends = self.ends(source, index, origin, extra)
+            return kernels.max_on_edges(ends, self.slope) if pool else kernels.relu_on_edges(ends)
+        origin = F.pad(origin, (0, source.shape[2] - origin.shape[2]))
+        edges = kernels.gather(source, index) - origin[:, :, None]
+        if extra is not None:
+            edges = torch.cat([edges, extra[:, :, None].expand_as(edges)], 3)
+        return self.pooled(edges) if pool else self(edges)
+
+    def ends(
+        self, source: Tensor, index: Tensor, origin: Tensor, extra: Tensor | None = None
+    ) -> Edges:
+        """`on_edges` before its activation, as a term from each end of an edge."""
         channels, weight = source.shape[2], self.linear.weight
-        if not self.fused:
-            origin = F.pad(origin, (0, channels - origin.shape[2]))
-            edges = kernels.gather(source, index) - origin[:, :, None]
-            if extra is not None:
-                edges = torch.cat([edges, extra[:, :, None].expand_as(edges)], 3)
-            return self.pooled(edges) if pool else self(edges)
-        far = F.linear(source, weight[:, :channels])
+        far, bias = F.linear(source, weight[:, :channels]), None if self.norm else self.linear.bias
         if extra is origin:
-            near = F.linear(origin, weight[:, channels:] - weight[:, :channels])
+            near = F.linear(origin, weight[:, channels:] - weight[:, :channels], bias)
         else:
-            near = F.linear(origin, -weight[:, : origin.shape[2]])
+            near = F.linear(origin, -weight[:, : origin.shape[2]], bias)
             near = near if extra is None else near + F.linear(extra, weight[:, channels:])
         scale, shift = self._affine(lambda: edge_statistics(far, near, index))
-        far, near = (far, near + shift) if scale is None else (far * scale, near * scale + shift)
-        if pool:
-            return activated(kernels.gather_max(far, index) + near, self.slope)
-        return kernels.relu_on_edges(far, near, index)
+        if scale is None:
+            return Edges(far, near, index)
+        return Edges(far * scale, near * scale + shift, index)
 
     def freeze(self) -> None:
         """Fold the running statistics into the weights, for good."""
         weight, bias = self.eval()._folded(torch.empty(0))
         self.linear.weight, self.linear.bias = nn.Parameter(weight), nn.Parameter(bias)
-        self.norm, self.fused = None, True
+        self.norm, self.fused, self.frozen = None, True, True
 
     def _folded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         weight = self.linear.weight
@@ -169,11 +183,11 @@ class Stack(nn.Sequential):
     def __init__(self, widths: Iterable[int], **options: Any) -> None:
         super().__init__(*(Dense(a, b, **options) for a, b in pairwise(widths)))
 
-    def pooled(self, x: Tensor, start: int = 0) -> Tensor:
-        *hidden, last = list(self)[start:]
-        for layer in hidden:
+    def pooled(self, x: Any, start: int = 0) -> Tensor:
+        layers: list[Any] = list(self)[start:]
+        for layer in layers[:-2]:
             x = layer(x)
-        return last.pooled(x)  # type: ignore[operator]
+        return layers[-1].pooled_after(layers[-2], x) if layers[1:] else layers[0].pooled(x)
 
 
 class SetAbstraction(nn.Module):
@@ -194,7 +208,8 @@ class SetAbstraction(nn.Module):
             index = kernels.ball_query(centres, points, self.radius, self.k)
         source = points if features is None else torch.cat([points, features], 2)
         first: Any = self.layers[0]
-        return centres, self.layers.pooled(first.on_edges(source, index, centres), start=1)
+        edges = first.ends if first.frozen and len(self.layers) == 3 else first.on_edges
+        return centres, self.layers.pooled(edges(source, index, centres), start=1)
 
 
 def head(widths: list[int], dropout: float, **options: Any) -> nn.Sequential:

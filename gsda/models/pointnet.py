@@ -51,7 +51,7 @@ class PointNet(Victim):
         if self.feature_transform:
             matrix = self.feature_transform(x)
             x = x @ matrix
-        return self.head(self.last.pooled(self.hidden(x))), matrix
+        return self.head(self.last.pooled_after(self.hidden, x)), matrix
 
     def forward(self, points: Tensor) -> Tensor:
         return self._logits(points)[0]

@@ -9,19 +9,21 @@ from gsda.kernels.cpu.dense import (
 )
 from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn, nearest
 from gsda.kernels.cpu.pooling import (
-    gather_max,
+    cloud_max,
     gather_sum,
+    max_off_edges,
+    max_on_edges,
     relu_off_edges,
     relu_on_edges,
     scatter_sum,
-    scatter_winners,
 )
 from gsda.kernels.cpu.thin import product
+from gsda.kernels.portable import square
 
 __all__ = [
     "ball_query",
+    "cloud_max",
     "farthest_points",
-    "gather_max",
     "gather_sum",
     "knn",
     "linear",
@@ -29,10 +31,12 @@ __all__ = [
     "linear_max",
     "linear_max_inputs",
     "linear_max_weight",
+    "max_off_edges",
+    "max_on_edges",
     "nearest",
     "product",
     "relu_off_edges",
     "relu_on_edges",
     "scatter_sum",
-    "scatter_winners",
+    "square",
 ]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gsda.kernels.cpu.jit import Array, helper, kernel
 from gsda.kernels.cpu.simd import WIDTH, challenge, load, splat, store
+from gsda.kernels.portable import activated, through
 
 
 @kernel
@@ -124,8 +125,18 @@ def contest(fill: Callable[..., None], shape: tuple[int, ...], *args: Any) -> An
     return best[..., : shape[-1]].contiguous(), winners[..., : shape[-1]].contiguous()
 
 
-def gather_max(values: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+def _largest(values: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     return contest(_gather_max, (*index.shape[:2], values.shape[2]), padded(values), index)
+
+
+def max_on_edges(far: Tensor, near: Tensor, index: Tensor, slope: float) -> tuple[Tensor, Tensor]:
+    best, winners = _largest(far, index)
+    return activated(best.add_(near), slope), winners
+
+
+def cloud_max(values: Tensor) -> tuple[Tensor, Tensor]:
+    best, winners = _largest(values, torch.arange(values.shape[1]).repeat(len(values), 1, 1))
+    return best[:, 0], winners[:, 0]
 
 
 @kernel
@@ -136,7 +147,9 @@ def _scatter_winners(grad: Array, winners: Array, out: Array) -> None:
                 out[b, np.uint32(winners[b, q, c]), c] += grad[b, q, c]
 
 
-def scatter_winners(grad: Tensor, winners: Tensor, size: int) -> Tensor:
-    out = torch.zeros(len(grad), size, grad.shape[2])
-    _scatter_winners(grad, winners, out)
-    return out
+def max_off_edges(
+    grad: Tensor, out: Tensor, winners: Tensor, size: int, slope: float
+) -> tuple[Tensor, Tensor]:
+    grad, far = through(grad, out, slope), torch.zeros(len(grad), size, grad.shape[2])
+    _scatter_winners(grad, winners, far)
+    return far, grad
