@@ -25,6 +25,7 @@ def nearest(queries, points):
     return _scores(queries, points).min(2).indices
 
 
+@torch.compiler.disable  # hundreds of iterations, which the compiler would unroll
 def farthest_points(points, count):
     points, rows = points.detach(), torch.arange(len(points), device=points.device)
     chosen, gap = [torch.zeros_like(rows)], torch.full_like(points[..., 0], torch.inf)

@@ -6,6 +6,7 @@ Each size has a fresh process, so that its peak memory is its own.
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from unittest import mock
 
@@ -18,20 +19,20 @@ from gsda.attacks.engine import Problem
 
 def measure(points, attacks):
     """Seconds of set-up for each shape and of a step for each attack, and peak gigabytes."""
-    model, stepping, repeat = victim("pointnet"), [], Problem.repeat
+    model, stepping, repeater = victim("pointnet"), [], Problem.repeater
     gsda.attack(model, clouds(1, 64), [0], steps=1, rounds=1)
-    shapes, steps = max(1, attacks // 9), 100 if GPU else 1 if attacks > 1 else 10
+    shapes, steps = max(1, attacks // 9), 500 if GPU else 1 if attacks > 1 else 10
     batch = clouds(shapes, points).repeat_interleave(attacks // shapes, 0)
     targets = 1 + torch.arange(attacks) % 9
 
-    def timed(*args):
+    def timed(repeat, *args):
         start = time.perf_counter()
         repeat(*args)
         torch.accelerator.synchronize() if GPU else None
         stepping.append(time.perf_counter() - start)
 
     start = time.perf_counter()
-    with mock.patch.object(Problem, "repeat", timed):
+    with mock.patch.object(Problem, "repeater", lambda *args: partial(timed, repeater(*args))):
         gsda.attack(model, batch, 0 * targets, targets=targets, steps=steps, rounds=1)
     rest = time.perf_counter() - start - sum(stepping)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from statistics import median
 from unittest import mock
@@ -30,7 +30,7 @@ from gsda.defenses.if_defense import ConvONet
 from gsda.defenses.pointguard import PointGuard
 from gsda.geometry.clouds import to_unit_ball
 from gsda.geometry.draws import Draws
-from gsda.kernels import cpu, portable
+from gsda.kernels import portable
 from gsda.kernels.cpu.simd import FAST_PAIRS
 from gsda.models.layers import frozen
 from gsda.runtime.batches import batch_size, default_device, device_name, reduced_precision
@@ -41,14 +41,19 @@ from gsda.training.victims import train_victim
 
 DEVICE = default_device()
 GPU = DEVICE.type == "cuda"
-BATCHES = (32, 128, 512) if GPU else (1, 4, 16)
-REPEATS = 20 if GPU else 3
+TARGETS = 9 if GPU else 1  # of each shape: the paper's nine, where batches are large enough
+BATCHES = (36, 126, 504) if GPU else (1, 4, 16)
+REPEATS = 5 if GPU else 3
 
 
-def clouds(count, points=1024):
+@cache
+def clouds(count, points=1024, repeats=1):
     names, rng = list(SHAPES), np.random.default_rng(count)
-    shapes = [sample_shape(names[i % len(names)], points, rng) for i in range(count)]
-    return to_unit_ball(torch.from_numpy(np.stack(shapes))).to(DEVICE)
+    shapes = [sample_shape(names[i % len(names)], points, rng) for i in range(count // repeats)]
+    return to_unit_ball(torch.from_numpy(np.stack(shapes).repeat(repeats, 0))).to(DEVICE)
+
+
+attacked = partial(clouds, repeats=TARGETS)
 
 
 def seconds(work, repeats=REPEATS):
@@ -70,12 +75,10 @@ class MeasuredError(Exception):
 class Probe(Problem):
     measure: object = field(default=None, kw_only=True)
 
-    def repeat(self, step, times, share=1.0):
-        if self.replay:
-            timed = partial(seconds, repeats=3)
-            few, many = (timed(partial(Problem.repeat, self, step, n)) for n in (20, 120))
-            raise MeasuredError((many - few) / 100)
-        raise MeasuredError(self.measure(step))
+    def repeater(self, step):
+        if not self.replay:
+            raise MeasuredError(self.measure(step))
+        raise MeasuredError(self.measure(partial(super().repeater(step), 10)) / 10)
 
 
 def step_cost(method, model, points, measure=seconds, replay=False):
@@ -95,24 +98,26 @@ def step_cost(method, model, points, measure=seconds, replay=False):
 
 
 def products(work):
-    """The operations of the matrix products in `work`; a 16-bit one on a CPU counts as half."""
-    visible = {name: getattr(portable, name) for name in ("linear", "linear_inputs", "product")}
-    spy = mock.patch.object(kernels, "linear_max", wraps=kernels.linear_max)
+    """The operations of the matrix products in `work`, but for the sparse ones behind a maximum."""
+    sparse = {
+        "linear_max_inputs": lambda grad, _, w, rows: grad.new_zeros(len(grad), rows, w.shape[1]),
+        "linear_max_weight": lambda grad, _, x: grad.new_zeros(grad.shape[1], x.shape[2]),
+    }
     with (
         FlopCounterMode(display=False) as counter,
-        mock.patch.multiple(cpu, **visible),
-        spy as pooled,
+        mock.patch.object(kernels, "_backend", lambda tensor: portable),
+        mock.patch.multiple(portable, **sparse),
     ):
         work()
-    hidden = sum(2 * x.numel() * len(weight) for (x, weight), _ in pooled.call_args_list)
-    return (counter.get_total_flops() + hidden) / (2 if FAST_PAIRS and not GPU else 1)
+    return counter.get_total_flops() / (2 if FAST_PAIRS and not GPU else 1)
 
 
-def best(cost, batches=BATCHES):
+def best(cost, batches):
+    """The least cost, and its batch."""
     times = []
     for batch in batches:
         try:
-            times.append(cost(batch))
+            times.append((cost(batch), batch))
         except torch.OutOfMemoryError:
             break
     return min(times)
@@ -129,7 +134,7 @@ def victim(name):
 
 
 def usual_batch(lightness=1):
-    return min(batch_size(1024, DEVICE, None, lightness), 512)
+    return batch_size(1024, DEVICE, None, lightness) // TARGETS * TARGETS
 
 
 def attack_row(method, name):
@@ -137,32 +142,39 @@ def attack_row(method, name):
     heavy = name in ("point-transformer", "pointmlp")
     batches = BATCHES[: 1 if heavy else 3 if GPU or name == "pointnet" else 2]
     usual = usual_batch(getattr(model, "lightness", 1))
-    points = clouds(batches[0] if heavy and GPU else usual)
+    points = attacked(batches[0] if heavy and GPU else usual)
     fast = frozen(model)
     row = {"ours": step_cost(method, fast, points, replay=GPU and name in VICTIMS)}
     # The counter cannot follow a leaf into a module, hence the copy.
     row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
     with plain.operations():
-        row["plain"] = best(lambda batch: step_cost(method, model, clouds(batch)), batches)
+        row["plain"], batch = best(lambda n: step_cost(method, model, attacked(n)), batches)
     if GPU:
-        half = torch.autocast("cuda", torch.float16)(model.forward)
-        compiled = torch.compile(lambda points: half(points).float())
-        with plain.operations(torch.compile):
-            row["compiled"] = best(lambda n: step_cost(method, compiled, clouds(n)), batches)
+        compiled = torch.autocast("cuda", torch.float16)(torch.compile(model, dynamic=False))
+        with plain.operations(partial(torch.compile, dynamic=False)):
+            row["compiled"] = step_cost(method, lambda x: compiled(x).float(), attacked(batch))
+        torch.compiler.reset()
     return row
 
 
 def training_row(name):
-    points = clouds(32).repeat(8 if GPU else 1, 1, 1)
-    labels = torch.arange(len(points), device=DEVICE) % 40
-    epoch = partial(train_victim, victim(name), points, labels, Recipe(epochs=1), 0)
-    row = {"ours": seconds(epoch, 3) / len(points), "products": products(epoch) / len(points)}
-    with plain.operations(), mock.patch.object(loop, "fused", lambda model: nullcontext()):
-        return row | {"plain": seconds(epoch, 1) / len(points)}
+    model = victim(name)
+
+    def cost(steps, measure):
+        points = clouds(32).repeat(steps, 1, 1)
+        labels = torch.arange(len(points), device=DEVICE) % 40
+        return measure(lambda: train_victim(model, points, labels, Recipe(1), 0)) / len(points)
+
+    row = {"products": cost(1, products)}
+    # On a GPU, an epoch of ModelNet40's length, with the recording of its step.
+    row["ours"] = cost(307 if GPU else 1, partial(seconds, repeats=1 if GPU else 3))
+    eager = mock.patch.multiple(loop, fused=lambda model: nullcontext(), Replayed=lambda step: step)
+    with plain.operations(), eager:
+        return row | {"plain": cost(20 if GPU else 1, partial(seconds, repeats=1))}
 
 
 def lowpass_row():
-    points = clouds(128 if GPU else 16)
+    points = clouds(64 if GPU else 16)
     matrices = spectral.laplacian(points)
     return {
         "ours": seconds(lambda: gsda.lowpass(points)) / len(points),
@@ -172,7 +184,7 @@ def lowpass_row():
 
 
 def defense_row(name):
-    options, points = DEFENSES[name].defaults, clouds(64 if GPU else 4)
+    options, points = DEFENSES[name].defaults, clouds(256 if GPU else 4)
     function = DEFENSES[name].load()
     if DEFENSES[name].trained:
         function = function().to(DEVICE).eval().requires_grad_(False)
@@ -190,7 +202,7 @@ def defense_row(name):
 
 def black_box():
     """The share of a GSDA++ step that is not the passes of a user's model of PointNet's cost."""
-    points, model = clouds(usual_batch()), victim("pointnet").eval()
+    points, model = attacked(usual_batch()), victim("pointnet").eval()
     free = nn.Sequential(nn.Flatten(), nn.Linear(3 * 1024, 2)).to(DEVICE)
     rest, leaf = step_cost("gsda++", free, points), points.clone().requires_grad_()
     with reduced_precision(True):
@@ -211,8 +223,8 @@ ROWS = {
 
 def main(words):
     square = torch.rand(*[8192 if GPU else 2048] * 2, device=DEVICE)
-    with reduced_precision(True):
-        peak = 2 * len(square) ** 3 / min(seconds(lambda: square @ square) for _ in range(3))
+    square = square.half() if GPU else square
+    peak = 2 * len(square) ** 3 / min(seconds(lambda: square @ square) for _ in range(3))
     print(f"{device_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     print(f"A large matrix product runs at {peak / 1e9:,.0f} GFLOP/s. Times are ms a cloud.\n")
     print("| Work | Plain | gsda | Gain | Over compiled | Floor | gsda over floor |")

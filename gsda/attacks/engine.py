@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from gsda.attacks.goal import Goal
 from gsda.geometry.draws import Draws
 from gsda.runtime.batches import reduced_precision
+from gsda.runtime.replay import Replayed
 
 
 class Trial(NamedTuple):
@@ -51,21 +52,16 @@ class Problem:
         points = points.detach().requires_grad_()
         return torch.autograd.grad(loss(self.model(points)).sum(), points)[0]
 
-    def repeat(self, step: Callable[[], None], times: int, share: float = 1.0) -> None:
-        """Run `step`, which works in place, as `share` of the whole attack."""
-        if self.replay and times > 16:
-            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
-                step()  # compiles and allocates, which a recording may not
-                step()
-            torch.cuda.current_stream().wait_stream(stream)
-            with torch.cuda.graph(graph):
-                step()
-            step, times = graph.replay, times - 2
-        for _ in range(times):
-            step()
-            self.tick(share / times)
+    def repeater(self, step: Callable[[], None]) -> Callable[..., None]:
+        """A function that runs `step`, which works in place, so many times as a share of all."""
+        run = Replayed(step) if self.replay else step
+
+        def repeat(times: int, share: float = 1.0) -> None:
+            for _ in range(times):
+                run()
+                self.tick(share / times)
+
+        return repeat
 
 
 def masked_copy(target: Tensor, mask: Tensor, source: Tensor) -> None:
@@ -114,6 +110,15 @@ class Adam:
         self.moments = [(torch.zeros_like(v), torch.zeros_like(v)) for v in self.variables]
         self.count, self.lr = variables[0].new_zeros(()), lr
 
+    @torch.no_grad()
+    def restart(self, values: Sequence[Tensor]) -> None:
+        """In place, so that a recorded step stays valid."""
+        self.count.zero_()
+        for x, value, (first, second) in zip(self.variables, values, self.moments, strict=True):
+            x.copy_(value)
+            first.zero_()
+            second.zero_()
+
     def descend(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss.sum(), self.variables)
         with torch.no_grad():
@@ -146,7 +151,7 @@ def search(
     `beta1_max` it is bisected at once, and only a new best counts as success, as in 3D-ADV.
     """
     cloud = trial(*start).points.detach()
-    best, current = Best(cloud), Best(cloud)
+    best, current, adam = Best(cloud), Best(cloud), Adam(start, lr)
     weight = torch.full_like(best.distance, beta1)
     lower, upper = torch.zeros_like(weight), torch.full_like(weight, beta1_max)
 
@@ -158,9 +163,10 @@ def search(
             with torch.no_grad():
                 project(*adam.variables)
 
+    repeat = problem.repeater(step)
     for _ in range(rounds):
-        adam = Adam([x + noise * problem.draws.normal(*x.shape[1:]) for x in start], lr)
-        problem.repeat(step, steps, 1 / rounds)
+        adam.restart([x + noise * problem.draws.normal(*x.shape[1:]) for x in start])
+        repeat(steps, 1 / rounds)
         confirmed, improved = best.adopt(current, problem)
         won = confirmed if math.isinf(beta1_max) else improved
         lower, upper = weight.where(won, lower), upper.where(won, weight)

@@ -38,7 +38,7 @@ def _descend(
         else:
             change.sub_(epsilon / steps * velocity.sign()).clamp_(-epsilon, epsilon)
 
-    problem.repeat(step, steps)
+    problem.repeater(step)(steps)
     return problem.points + change
 
 
@@ -53,5 +53,5 @@ def si_adv(problem: Problem, *, steps: int, lr: float, epsilon: float, k: int) -
         tangent = gradient - normal * torch.linalg.vecdot(gradient, normal)[..., None]
         change.sub_(length * unit(tangent)).clamp_(-epsilon, epsilon)
 
-    problem.repeat(step, steps)
+    problem.repeater(step)(steps)
     return problem.points + change

@@ -74,8 +74,9 @@ def gsda_min(
             change.copy_(clipped * factor)
             pull.mul_(factor)
 
+    repeat = problem.repeater(step)
     for stretch, part in enumerate(torch.arange(steps).tensor_split(min(_STRETCHES, steps))):
-        problem.repeat(step, len(part), len(part) / steps)
+        repeat(len(part), len(part) / steps)
         best.adopt(current, problem)
         if 3 * stretch >= _STRETCHES:  # go on from the best so far
             masked_copy(change, best.found, best.points - clean)

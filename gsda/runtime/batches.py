@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 # On a CPU the batch ignores free memory, so that runs repeat exactly, and stays in cache.
 CPU_POINTS_PER_THREAD = 2048
-# A first guess for a GPU: what DGCNN's backward pass holds. Heavier models shrink from there.
+GPU_POINTS = 2**18  # enough to fill a large card
+# A first guess for a small one: what DGCNN's backward pass holds. Heavier models shrink from there.
 GPU_BYTES_PER_POINT = 32_768
 
 
@@ -31,7 +32,9 @@ def batch_size(
     """How many clouds of this many points to take at once."""
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
-        return max(1, free // 2 // (points * (GPU_BYTES_PER_POINT + 8 * points)))
+        free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        room = free * 2 // 3 // (GPU_BYTES_PER_POINT + 8 * points)
+        return max(1, min(room, int(lightness * GPU_POINTS)) // points)
     share = int(lightness * CPU_POINTS_PER_THREAD)
     return cpu_batch or max(1, torch.get_num_threads() * share // points)
 

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gsda.models.layers import fused
+from gsda.models.layers import Victim, fused
 from gsda.models.store import read_tensors, write_tensors
 from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log, progress
+from gsda.runtime.replay import Replayed
 from gsda.training.recipes import Recipe
 
 History = list[dict[str, float]]  # each epoch's mean of what the batches reported
@@ -28,12 +29,15 @@ def fit(
 ) -> History:
     """Minimise `batch_loss(rows)["loss"]` over shuffled rows. The last epoch's weights stay."""
     device = next(model.parameters()).device
-    optimiser = _optimiser(model, recipe)
+    replay = device.type == "cuda" and isinstance(model, Victim)
+    optimiser = _optimiser(model, recipe, replay)
     history = _restore(state, model, optimiser) if state and state.exists() else []
     batch = min(recipe.batch, samples)
     steps, pieces = samples // batch, 1
+    rows, settings = torch.zeros(batch, dtype=torch.long, device=device), optimiser.param_groups[0]
+    totals: dict[str, Tensor] = {}
 
-    def backward(rows: Tensor) -> list[dict[str, Tensor]]:
+    def backward() -> list[dict[str, Tensor]]:
         nonlocal pieces
         while True:
             optimiser.zero_grad()
@@ -50,36 +54,43 @@ def fit(
                     raise
                 log.warning("out of GPU memory; accumulating %d pieces a batch", pieces)
 
+    def step() -> None:
+        for report in backward():
+            for key, value in report.items():
+                totals.setdefault(key, torch.zeros_like(value)).add_(value, alpha=1 / pieces)
+        if recipe.clip:
+            nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
+        optimiser.step()
+
+    run = Replayed(step) if replay else step
     bar = progress(None, label, total=recipe.epochs * steps, initial=len(history) * steps)
     with bar, fused(model), reduced_precision(True):
         for epoch in range(len(history), recipe.epochs):
             model.train()
             torch.manual_seed(seed * 100_003 + epoch)
-            reports = []
-            for step, rows in enumerate(torch.randperm(samples).to(device).split(batch)[:steps]):
-                optimiser.param_groups[0]["lr"] = recipe.rate(epoch + (step + 0.5) / steps)
-                reports += backward(rows)
-                if recipe.clip:
-                    nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
-                optimiser.step()
+            for done, chosen in enumerate(torch.randperm(samples).to(device).split(batch)[:steps]):
+                rate = recipe.rate(epoch + (done + 0.5) / steps)
+                settings["lr"] = settings["lr"].fill_(rate) if replay else rate
+                rows.copy_(chosen)
+                run()
                 bar.update()
-            history.append(
-                {k: torch.stack([r[k] for r in reports]).mean().item() for k in reports[0]}
-            )
+            history.append({key: total.item() / steps for key, total in totals.items()})
+            for total in totals.values():
+                total.zero_()
             if state:
                 _save(state, model, optimiser, history)
     model.eval()
     return history
 
 
-def _optimiser(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    shared: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
+def _optimiser(model: nn.Module, recipe: Recipe, replay: bool) -> torch.optim.Optimizer:
+    """A recorded step reads its learning rate from the GPU's memory."""
+    rate = torch.tensor(recipe.lr, device=next(model.parameters()).device) if replay else recipe.lr
+    shared: dict[str, Any] = {"lr": rate, "weight_decay": recipe.weight_decay}
     if recipe.optimiser == "sgd":
-        return torch.optim.SGD(model.parameters(), momentum=0.9, **shared)
-    decoupled = recipe.optimiser == "adamw"
-    return torch.optim.Adam(
-        model.parameters(), fused=True, decoupled_weight_decay=decoupled, **shared
-    )
+        return torch.optim.SGD(model.parameters(), momentum=0.9, fused=replay, **shared)
+    shared["decoupled_weight_decay"] = recipe.optimiser == "adamw"
+    return torch.optim.Adam(model.parameters(), fused=True, capturable=replay, **shared)
 
 
 def _save(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
