@@ -113,11 +113,10 @@ def products(work):
 
 
 def best(cost, batches):
-    """The least cost, and its batch."""
     times = []
     for batch in batches:
         try:
-            times.append((cost(batch), batch))
+            times.append(cost(batch))
         except torch.OutOfMemoryError:
             break
     return min(times)
@@ -140,7 +139,8 @@ def usual_batch(lightness=1):
 def attack_row(method, name):
     model = victim(name).eval().requires_grad_(False)
     heavy = name in ("point-transformer", "pointmlp")
-    batches = BATCHES[: 1 if heavy else 3 if GPU or name == "pointnet" else 2]
+    large = name == "pointnet" or (GPU and name != "dgcnn")
+    batches = BATCHES[: 1 if heavy else 3 if large else 2]
     usual = usual_batch(getattr(model, "lightness", 1))
     points = attacked(batches[0] if heavy and GPU else usual)
     fast = frozen(model)
@@ -148,13 +148,17 @@ def attack_row(method, name):
     # The counter cannot follow a leaf into a module, hence the copy.
     row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
     with plain.operations():
-        row["plain"], batch = best(lambda n: step_cost(method, model, attacked(n)), batches)
-    if GPU:
-        compiled = torch.autocast("cuda", torch.float16)(torch.compile(model, dynamic=False))
-        with plain.operations(partial(torch.compile, dynamic=False)):
-            row["compiled"] = step_cost(method, lambda x: compiled(x).float(), attacked(batch))
-        torch.compiler.reset()
+        row["plain"] = best(lambda n: step_cost(method, model, attacked(n)), batches)
+    if GPU and not heavy:
+        row["compiled"] = compiled_cost(method, model, attacked(batches[-1]))
     return row
+
+
+def compiled_cost(method, model, points):
+    torch.compiler.reset()
+    compiled = torch.autocast("cuda", torch.float16)(torch.compile(model, dynamic=False))
+    with plain.operations(partial(torch.compile, dynamic=False)):
+        return step_cost(method, lambda x: compiled(x).float(), points)
 
 
 def training_row(name):

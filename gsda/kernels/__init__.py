@@ -77,6 +77,11 @@ def gather_sum(values: Tensor, index: Tensor) -> Tensor:
     return _Gather.apply(values, index)
 
 
+def scatter_sum(rows: Tensor, index: Tensor, size: int) -> Tensor:
+    """The transpose of `gather_sum`, onto `size` rows; no gradient."""
+    return _backend(rows).scatter_sum(_raw(rows), _raw(index), size)
+
+
 def relu_on_edges(edges: Edges) -> Tensor:
     """The edges' rows under a ReLU, in one pass each way."""
     return _ReluOnEdges.apply(*edges)
@@ -136,7 +141,7 @@ class _Gather(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return _backend(grad).scatter_sum(_raw(grad), ctx.index, ctx.size), None
+        return scatter_sum(grad, ctx.index, ctx.size), None
 
 
 class _MaxOnEdges(Function):

@@ -14,7 +14,7 @@ from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log
 
 GROUP = 1e-4  # eigenvalues this close count as one repeated eigenvalue
-_PURIFICATIONS = 48  # resolves a gap of about 2e-3; one within GROUP would take over 60
+_PURIFICATIONS = 56  # resolves a gap of about 4e-4; one within GROUP would take over 60
 
 
 def eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from gsda import kernels
 from gsda.kernels import Edges
 from gsda.kernels.portable import activated
-
-Statistics = tuple[Tensor, Tensor, int]  # mean, variance, number of rows
+from gsda.models import moments
+from gsda.runtime.batches import reduced_precision
 
 
 class Dense(nn.Module):
@@ -38,7 +38,7 @@ class Dense(nn.Module):
         rows = x.reshape(-1, x.shape[-1])
         outputs, inputs = self.linear.weight.shape
         if self.fused and (not self.norm or (inputs <= outputs and len(rows) > 16 * inputs)):
-            y = kernels.linear(rows, *self._folded(rows), self.slope)
+            y = kernels.linear(rows, *self._for_rows(rows), self.slope)
         else:
             y = self.linear(rows)
             y = activated(self.norm(y) if self.norm else y, self.slope)
@@ -48,7 +48,7 @@ class Dense(nn.Module):
         """The maximum of `self(x)` over the last axis but one."""
         if not self.fused:
             return self(x).max(-2).values
-        weight, bias = self._folded(x.reshape(-1, x.shape[-1]))
+        weight, bias = self._for_rows(x)
         return activated(kernels.linear_max(x, weight) + bias, self.slope)
 
     def pooled_after(self, hidden: "Dense", x: Any) -> Tensor:
@@ -86,51 +86,46 @@ class Dense(nn.Module):
     ) -> Edges:
         """`on_edges` before its activation, as a term from each end of an edge."""
         channels, weight = source.shape[2], self.linear.weight
-        far, bias = F.linear(source, weight[:, :channels]), None if self.norm else self.linear.bias
         if extra is origin:
-            near = F.linear(origin, weight[:, channels:] - weight[:, :channels], bias)
+            own, near = origin, weight[:, channels:] - weight[:, :channels]
         else:
-            near = F.linear(origin, -weight[:, : origin.shape[2]], bias)
-            near = near if extra is None else near + F.linear(extra, weight[:, channels:])
-        scale, shift = self._affine(lambda: edge_statistics(far, near, index))
-        if scale is None:
-            return Edges(far, near, index)
-        return Edges(far * scale, near * scale + shift, index)
+            own = origin if extra is None else torch.cat([origin, extra], 2)
+            near = torch.cat([-weight[:, : origin.shape[2]], weight[:, channels:]], 1)
+        weight, bias = self._folded(
+            lambda: moments.of_edges(source, index, own), torch.cat([weight[:, :channels], near], 1)
+        )
+        far, near = weight.split([channels, own.shape[2]], 1)
+        return Edges(F.linear(source, far), F.linear(own, near, bias), index)
 
     def freeze(self) -> None:
         """Fold the running statistics into the weights, for good."""
-        weight, bias = self.eval()._folded(torch.empty(0))
+        weight, bias = self.eval()._for_rows(torch.empty(0, 0))
         self.linear.weight, self.linear.bias = nn.Parameter(weight), nn.Parameter(bias)
         self.norm, self.fused, self.frozen = None, True, True
 
-    def _folded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        weight = self.linear.weight
+    def _for_rows(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._folded(lambda: moments.of_rows(x.flatten(0, -2)), self.linear.weight)
 
-        def statistics() -> Statistics:
-            mean, covariance = _Moments.apply(rows)
-            return weight @ mean, (weight @ covariance * weight).sum(1), len(rows)
-
-        scale, shift = self._affine(statistics)
-        return weight if scale is None else weight * scale[:, None], shift
-
-    def _affine(self, statistics: Callable[[], Statistics]) -> tuple[Tensor | None, Tensor]:
-        """What bias and normalisation do to the bare product, whose `statistics` training needs."""
+    def _folded(
+        self, inputs: Callable[[], moments.Moments], weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The weight and bias that include normalisation; training asks for the `inputs`."""
         norm: Any = self.norm
-        bias = self.linear.bias
-        bias = torch.zeros_like(self.linear.weight[:, 0]) if bias is None else bias
+        bias = torch.zeros_like(weight[:, 0]) if self.linear.bias is None else self.linear.bias
         if norm is None:
-            return None, bias
+            return weight, bias
         if self.training:
-            mean, variance, count = statistics()
-            variance = variance.clamp(min=0)
+            mean, covariance, count = inputs()
+            with reduced_precision(False):  # the two ends of an edge nearly cancel
+                mean, variance = weight @ mean, (weight @ covariance * weight).sum(1).clamp(min=0)
             with torch.no_grad():
                 norm.running_mean.lerp_(mean + bias, norm.momentum)
-                norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
+                norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
                 norm.num_batches_tracked += 1
         else:
             mean, variance = norm.running_mean - bias, norm.running_var
         scale = norm.weight * (variance + norm.eps).rsqrt()
-        return scale, norm.bias - mean * scale
+        return weight * scale[:, None], norm.bias - mean * scale
 
 
 class Linear(nn.Linear):
@@ -147,34 +142,6 @@ class Linear(nn.Linear):
         bias = x.new_zeros(self.out_features) if self.bias is None else self.bias
         rows = kernels.linear(x.reshape(-1, self.in_features), self.weight, bias)
         return rows.view(*x.shape[:-1], -1)
-
-
-class _Moments(torch.autograd.Function):
-    """Mean and covariance of rows, with one product in each direction."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
-        mean = rows.mean(0)
-        ctx.save_for_backward(rows, mean)
-        return mean, rows.T @ rows / len(rows) - mean.outer(mean)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Tensor:
-        rows, mean = ctx.saved_tensors
-        both = (grads[1] + grads[1].T) / len(rows)
-        return torch.addmm(grads[0] / len(rows) - mean @ both, rows, both)
-
-
-def edge_statistics(far: Tensor, near: Tensor, index: Tensor) -> Statistics:
-    """Per-channel statistics of far[index] + near over all edges, without forming them."""
-    uses = torch.zeros_like(far[..., 0])
-    uses.scatter_add_(1, index.flatten(1), torch.ones_like(index, dtype=far.dtype).flatten(1))
-    count, k = index.numel(), index.shape[2]
-    sums = kernels.gather_sum(far, index)
-    totals = torch.add(sums, near, alpha=k)
-    mean = totals.sum((0, 1)) / count
-    squares = uses.flatten() @ (far * far).flatten(0, 1) + (near * (sums + totals)).sum((0, 1))
-    return mean, squares / count - mean * mean, count
 
 
 class Stack(nn.Sequential):
