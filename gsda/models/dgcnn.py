@@ -1,5 +1,6 @@
 """DGCNN (Wang et al., ACM TOG 2019)."""
 
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from gsda import kernels
 from gsda.models.layers import Dense, Victim, head, narrowed
-from gsda.runtime.batches import precision_is_reduced, reduced_precision
+from gsda.runtime.batches import reduced_precision
 
 
 class DGCNN(Victim):
@@ -27,8 +28,8 @@ class DGCNN(Victim):
         for layer in self.edges:
             index = kernels.knn(x, x, 20)
             # Rounding would swap later neighbours, and so move logits by more than their margin.
-            rough = precision_is_reduced() and (self.training or layer is self.edges[-1])
-            with reduced_precision(rough):
+            exact = layer.frozen and layer is not self.edges[-1]
+            with reduced_precision(False) if exact else nullcontext():
                 x = layer.on_edges(x, index, x, x, pool=True)
             levels.append(x)
         x = self.last(torch.cat(levels, 2))
