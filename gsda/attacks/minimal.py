@@ -17,6 +17,7 @@ _STRETCHES = 12  # each ends with a pass of the plain model
 _RATE = 0.3, 0.02  # the step over the radius, first and last
 _SHRINK = 0.06, 0.003  # the radius's relative change, first and last
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
+_PATIENCE, _EASING = 0.25, 1.02  # the share of the steps after which peaks may grow, and how fast
 
 
 def gsda_min(
@@ -40,6 +41,7 @@ def gsda_min(
     change, done = pull.clone(), clean.new_zeros(())
     radius = torch.full_like(clean[:, :1, :1], 0.05)
     seeking = torch.ones_like(radius, dtype=torch.bool)
+    strictness = torch.ones_like(radius)
     haste = max(1.0, 200 / steps)  # a short run cannot spend 60 steps on growing
     growth = _SEEKING_GROWTH**haste
 
@@ -69,7 +71,10 @@ def gsda_min(
             )
             direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
             pull.add_(stride * (direction - ~seeking * chamfer * off_cloud / radius))
-            clipped = _clipped(pull, hausdorff * density)
+            # A hard target may need a few long moves, so their price falls while it is sought.
+            eased = (strictness / _EASING).where(seeking & (done > _PATIENCE), strictness * _EASING)
+            strictness.copy_(eased.clamp(0.03, 1))
+            clipped = _clipped(pull, hausdorff * density * strictness)
             factor = radius / l2(clipped)[:, None, None].maximum(radius)
             change.copy_(clipped * factor)
             pull.mul_(factor)
@@ -84,7 +89,7 @@ def gsda_min(
     return best.result(clean + change)
 
 
-def _clipped(moves: Tensor, weight: float) -> Tensor:
+def _clipped(moves: Tensor, weight: Tensor) -> Tensor:
     """The nearest displacement under a penalty of `weight` times its longest move squared.
 
     All moves are cut to the one length c at which what is cut off adds up to `weight` times c.
