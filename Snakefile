@@ -29,4 +29,5 @@ rule report:
 
 
 onsuccess:
-    print_summary()
+    if set(workflow.dag_settings.targets) != {"published"}:
+        print_summary()

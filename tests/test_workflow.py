@@ -201,25 +201,22 @@ def test_lint_and_snakemakes_own_report(study):
 
 
 def test_runs_merge_when_published_and_compare_with_it(study):
-    with_others = study.snakemake("publish", fails=True)
-    assert "cannot share a report" in with_others
+    main = (study.path / "results/published/provenance.json").read_text()
+    study.snakemake("publish")  # of another preset than the shipped run
+    assert (study.path / "results/published/provenance.json").read_text() == main
+    assert (study.path / "results/published/preset-quick/provenance.json").exists()
+    assert re.search(r"(\d+) of \1 shared cells agree", study.snakemake("compare"))
+
     shutil.rmtree(study.path / "results/published")
     study.snakemake("publish", "--config", "experiments=[table7]")
     study.snakemake("publish", "--config", "experiments=[table8]")
-    study.snakemake("published")
+    assert "report/quick" not in study.snakemake("published")
     for name in ("table7.tex", "table8.tex"):
         assert (study.path / "report/published" / name).read_text() == (
             study.report / name
         ).read_text()
-    assert (
-        len(
-            json.loads((study.path / "results/published/provenance.json").read_text())[
-                "earlier_runs"
-            ]
-        )
-        == 1
-    )
-    assert re.search(r"(\d+) of \1 shared cells agree", study.snakemake("compare"))
+    merged = json.loads((study.path / "results/published/provenance.json").read_text())
+    assert len(merged["earlier_runs"]) == 1
 
 
 def test_the_command_line_takes_a_runs_files(study, tmp_path, capsys):

@@ -1,4 +1,7 @@
-"""The published records: adding a run to them, rendering them, and comparing a run with them."""
+"""The published records: adding a run to them, rendering them, and comparing a run with them.
+
+The folder holds the main run. A run of another preset lies in `preset-<name>` within it.
+"""
 
 import shutil
 from pathlib import Path
@@ -12,6 +15,7 @@ from gsda.reporting.render import Renderer, compile_pdf
 from gsda.runtime.files import PathLike, read_json, write_json, write_text
 from gsda.settings.errors import InputError, reading
 from gsda.settings.registry import FIGURES, TABLES, shown
+from gsda.settings.study import slug
 from gsda.stages.report import Paths
 
 
@@ -19,6 +23,13 @@ def _published(folder: Path) -> Records:
     if not (paths := sorted(folder.glob("records/*.json"))):
         raise InputError(f"{folder}: holds no records")
     return Records.read(paths, folder / "provenance.json")
+
+
+def _place_of(preset: str, folder: Path) -> Path:
+    main = next(folder.glob("records/*.json"), None)
+    if main is None or read_json(main, "records")["provenance"]["preset"] == preset:
+        return folder
+    return folder / f"preset-{slug(preset)}"
 
 
 def _union(old: Any, new: Any) -> Any:
@@ -31,11 +42,12 @@ def _union(old: Any, new: Any) -> Any:
 
 def publish(records: Paths, provenance: PathLike, folder: Path) -> None:
     """Merge a run into `folder`. It replaces records of the same victim, experiment and seed."""
+    run = read_json(provenance, "provenance")
+    folder = _place_of(run["preset"], folder)
     new = {Path(path).name: read_json(path, "records") for path in records}
     kept = [path for path in folder.glob("records/*.json") if path.name not in new]
     with reading(folder):
         Records([*new.values(), *(read_json(path, "records") for path in kept)])
-    run = read_json(provenance, "provenance")
     if kept:
         before = read_json(folder / "provenance.json", "provenance")
         earlier = [*before.pop("earlier_runs", []), before]
@@ -58,6 +70,8 @@ def render(results: Path, templates: Path, report: Path) -> None:
     renderer.pages(records, tables, figures, shapes=[])
     if shutil.which("pdflatex"):
         compile_pdf(report)
+    for other in results.glob("preset-*/"):
+        render(other, templates, report / other.name)
 
 
 def compare(records: Paths, folder: Path, output: PathLike) -> str:
@@ -66,7 +80,9 @@ def compare(records: Paths, folder: Path, output: PathLike) -> str:
     Two estimates agree if their difference is within the root sum of squares of the intervals'
     arms that face each other (Newcombe's rule), which is a 95% test.
     """
-    ours, theirs = Records.read(records), _published(folder)
+    ours = Records.read(records)
+    alike = _place_of(ours.provenances[0]["preset"], folder)
+    theirs = _published(alike if alike.exists() else folder)
     keys = [*KEYS, "metric"]
     both = ours.metrics().merge(theirs.metrics(), on=keys, suffixes=("", "_published"))
     both = both.dropna(subset=["high", "high_published"])
