@@ -9,6 +9,7 @@ from gsda.reporting.claims import CLAIMS, FAILS, HOLDS, UNDECIDED, verdict
 from gsda.reporting.records import Records
 from gsda.reporting.render import tex
 from gsda.reporting.tables import BUILDERS
+from gsda.settings.errors import InputError
 from gsda.settings.registry import TABLES, VICTIMS
 
 ORIGIN = {
@@ -86,7 +87,8 @@ def world(true, n, effect=0.3):
     for victim in VICTIMS:
         size = 1 + gap * (victim not in ("pointnet", "pointmlp"))
         yield record("comparison", victim, "gsda++", n=n, size=size)
-        yield record("comparison", victim, "geoa3", n=n, size=size + gap)
+        for rival in ("geoa3", "3d-adv", "si-adv"):
+            yield record("comparison", victim, rival, n=n, size=size + gap)
     yield record("transforms", "pointnet", "gsda++", n=n, rate=0.5)
     for variant, threat in ("before: scale 2", "white-box"), ("after: scale 2", "oblivious"):
         yield record(
@@ -157,3 +159,15 @@ def test_every_table_has_a_builder():
 
 def test_tex_prints_what_it_is_given():
     assert tex("a_b & 50% \\input{x} é 椅") == r"a\_b \& 50\% \textbackslash{}input\{x\} é (U+6905)"
+
+
+def test_least_distortion_is_undecided_without_the_rivals_that_it_names():
+    records = [r for r in world(True, 200) if r["cells"][0]["attack"] != "si-adv"]
+    compare, *_ = CLAIMS.values()
+    assert verdict(list(compare(Records(records)))) == UNDECIDED
+
+
+def test_records_of_other_data_cannot_share_a_report():
+    first, second = (record("table8", "pointnet", "none", n=5, seed=seed) for seed in (0, 1))
+    with pytest.raises(InputError, match="differ in data_hash"):
+        Records([first, second | {"provenance": ORIGIN | {"data_hash": "1"}}])

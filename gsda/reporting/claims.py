@@ -19,6 +19,7 @@ from gsda.settings.registry import ATTACKS, UNTARGETED
 
 HOLDS, FAILS, UNDECIDED = "holds", "does not hold", "undecided at this scale"
 _RIVALS = [name for name in ATTACKS if name not in ("gsda++", "gsda-min", *UNTARGETED)]
+_NAMED_RIVALS = "geoa3", "3d-adv", "si-adv"  # without these, least distortion is not shown
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def _excess(what: str, first: Cell | None, second: Cell | None, metric: str) -> 
 def _least_distortion(records: Records) -> Iterator[Comparison]:
     for victim, rival in product(records.names("comparison", "victim", "victims"), _RIVALS):
         theirs, ours = (records.cell("comparison", victim, a) for a in (rival, "gsda++"))
+        if not theirs and rival in _NAMED_RIVALS:
+            yield Comparison(f"{label(rival)} over GSDA++, {label(victim)}", None, False)
         for metric in ("l2", "chamfer", "hausdorff", "curvature") if theirs else ():
             conceded = metric == "chamfer" and rival in ("3d-adv", "si-adv")
             found = _excess(
