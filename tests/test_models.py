@@ -7,6 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import gsda
+from gsda import kernels
 from gsda.models.layers import frozen, fused
 from gsda.models.store import write_tensors
 from gsda.runtime.batches import reduced_precision
@@ -74,6 +75,30 @@ def test_reduced_precision_keeps_the_logits_and_gradients_close(model):
     (theirs,) = torch.autograd.grad(plain[:, 0].sum(), points)
     assert (fast - plain).norm() < 2e-3 * plain.norm()
     assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), 0) > 0.95
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="test_gpu.py runs the kernels for real")
+@pytest.mark.parametrize("model", ["pointnet", "pointnet++", "dgcnn"], indirect=True)
+@pytest.mark.parametrize("training", [False, True], ids=["frozen", "training"])
+def test_whole_victims_on_the_interpreted_gpu_kernels(model, training, monkeypatch):
+    pytest.importorskip("triton")
+    from gsda.kernels import cuda
+
+    def results(net):
+        torch.manual_seed(1)
+        logits = net(points)
+        wanted = [*net.parameters()] if training else [points]
+        grads = torch.autograd.grad(logits[:, 0].square().sum(), wanted, materialize_grads=True)
+        return logits, torch.cat([grad.flatten() for grad in grads])
+
+    points = (torch.rand(6 if training else 1, 24, 3) - 0.5).requires_grad_()
+    plain, theirs = results(model.train(training))
+    monkeypatch.setattr(kernels, "_backend", lambda tensor: cuda)
+    monkeypatch.setattr(cuda.dense, "_FEWEST_ROWS", 8)
+    with reduced_precision(True), fused(model):
+        fast, ours = results(model if training else frozen(model))
+    assert (fast - plain).norm() < 0.02 * plain.norm()
+    assert torch.cosine_similarity(ours, theirs, 0) > 0.95
 
 
 def test_a_frozen_model_can_be_made_and_run_in_inference_mode(model):

@@ -12,8 +12,8 @@ from gsda.attacks.engine import Problem
 from gsda.attacks.goal import Goal
 from gsda.geometry.clouds import as_clouds
 from gsda.geometry.draws import Draws
-from gsda.models.inference import device_of, logits_of
-from gsda.models.layers import Victim, evaluating, frozen
+from gsda.models.inference import device_of, logits_of, replayable
+from gsda.models.layers import evaluating, frozen
 from gsda.runtime.batches import batch_size, in_batches, reduced_precision
 from gsda.runtime.progress import progress
 from gsda.settings.errors import InputError
@@ -89,7 +89,7 @@ def attack_batches(
     run, options, device = method.load(), dict(options), device_of(model, clouds)
     margin = options.pop("margin", 0.0)
     plain = _attacked(model)
-    fast, replay = frozen(plain), device.type == "cuda" and isinstance(plain, Victim)
+    fast, replay = frozen(plain), replayable(plain, device)
 
     def work(rows: slice) -> Tensor:
         points = clouds[rows].to(device)

@@ -6,7 +6,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from gsda.models.layers import evaluating
+from gsda.models.layers import Victim, evaluating
 from gsda.runtime.batches import batch_size, in_batches, reduced_precision
 
 Clouds = Tensor | Sequence[Tensor]  # a batch, or clouds (N, 3) that may differ in size
@@ -14,6 +14,11 @@ Clouds = Tensor | Sequence[Tensor]  # a batch, or clouds (N, 3) that may differ 
 
 def device_of(model: nn.Module, otherwise: Tensor) -> torch.device:
     return next(chain(model.parameters(), model.buffers()), otherwise).device
+
+
+def replayable(model: nn.Module, device: torch.device) -> bool:
+    """Whether its passes may be recorded as a CUDA graph; a user's may wait for the device."""
+    return device.type == "cuda" and isinstance(model, Victim)
 
 
 def by_size(function: Callable[[Tensor], Tensor], clouds: Clouds) -> Tensor:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gsda.models.layers import Victim, fused
+from gsda.models.inference import replayable
+from gsda.models.layers import fused
 from gsda.models.store import read_tensors, write_tensors
 from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log, progress
@@ -29,7 +30,7 @@ def fit(
 ) -> History:
     """Minimise `batch_loss(rows)["loss"]` over shuffled rows. The last epoch's weights stay."""
     device = next(model.parameters()).device
-    replay = device.type == "cuda" and isinstance(model, Victim)
+    replay = replayable(model, device)
     optimiser = _optimiser(model, recipe, replay)
     history = _restore(state, model, optimiser) if state and state.exists() else []
     batch = min(recipe.batch, samples)
