@@ -125,12 +125,11 @@ def layers_max(inputs: Tensor | Edges, hidden: Tensor, bias: Tensor, weight: Ten
     rows, near, index = inputs if isinstance(inputs, Edges) else (inputs, None, None)
     fits = getattr(_backend(rows), "fits", None)
     if fits and fits(*hidden.shape, ball=0 if index is None else index.shape[2]):
-        best = _LayersMax.apply(rows, near, index, hidden, bias, weight)
-        return best if index is None else best.unflatten(0, index.shape[:2])
+        best = _LayersMax.apply(rows.flatten(0, -3), near, index, hidden, bias, weight)
+        return best.unflatten(0, rows.shape[:-2] if index is None else index.shape[:2])
     rows = relu_on_edges(inputs) if isinstance(inputs, Edges) else inputs
-    return linear_max(
-        linear(rows.flatten(0, -2), hidden, bias, 0).unflatten(0, rows.shape[:-1]), weight
-    )
+    middle = linear(rows.flatten(0, -2), hidden, bias, 0)
+    return linear_max(middle.unflatten(0, rows.shape[:-1]), weight)
 
 
 class _Gather(Function):

@@ -19,7 +19,6 @@ _NEAREST = {"Q": 512, "P": 8, "num_warps": 4}
 _KNN_IN_SPACE = {"Q": 4, "P": 1024, "num_warps": 1}
 _KNN_OF_FEATURES = {"Q": 64, "P": 128, "D": 32, "num_warps": 4, "num_stages": 1}
 _BALL_QUERY = {"Q": 4, "P": 128, "num_warps": 1}
-_SAMPLED_BY_A_WARP = {"points": 512}
 
 
 @triton.jit
@@ -203,7 +202,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
     if size > _MOST_SAMPLED:
         return portable.farthest_points(points, count)
     out, whole = points.new_empty(batch, count, dtype=torch.int64), block(size)
-    warps = block(whole // _SAMPLED_BY_A_WARP["points"], 16, 1)
+    warps = block(whole // 512, 16, 1)
     _farthest_points[(batch,)](
         points, out, count, size, P=whole, num_warps=warps, enable_fp_fusion=False
     )

@@ -238,6 +238,7 @@ def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 def linear_max_inputs(grad: Tensor, winners: Tensor, weight: Tensor, rows: int) -> Tensor:
     if not fits(weight.shape[1]):
         return portable.linear_max_inputs(grad, winners, weight, rows)
+    # Without a hidden layer only the shape of the inputs matters.
     unread = grad.new_empty(()).expand(len(grad), rows, weight.shape[1])
     return layers_max_inputs(grad, winners, unread, (None, None), (None, None), weight)[0]
 

@@ -9,18 +9,16 @@ from torch import Tensor
 
 from gsda.kernels.cuda.tiles import add, block, get, place, put
 
-_TILE = {"cells": 1024, "widest": 64, "num_warps": 4}
+_TILE = {"cells": 1024, "widest": 64}
 
 
-def _launch(kernel: Any, index: Tensor, size: int, channels: int, *args: Any, **more: Any) -> None:
+def _launch(kernel: Any, index: Tensor, size: int, channels: int, *args: Any) -> None:
     """Give each program Q centres of one cloud, and C channels."""
     batch, count, k = index.shape
     wide = block(channels, _TILE["widest"], 1)
     tall = _TILE["cells"] // wide
     grid = batch * triton.cdiv(count, tall), triton.cdiv(channels, wide)
-    kernel[grid](
-        *args, count, size, channels, K=k, Q=tall, C=wide, **more, num_warps=_TILE["num_warps"]
-    )
+    kernel[grid](*args, count, size, channels, K=k, Q=tall, C=wide)
 
 
 @triton.jit
