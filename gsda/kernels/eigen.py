@@ -14,7 +14,8 @@ from gsda.runtime.batches import reduced_precision
 from gsda.runtime.progress import log
 
 GROUP = 1e-4  # eigenvalues this close count as one repeated eigenvalue
-_PURIFICATIONS = 56  # resolves a gap of about 4e-4; one within GROUP would take over 60
+# Too few to split a GROUP, which takes 55 on the sparsest graphs and 65 on the usual ones.
+_PURIFICATIONS = 50
 
 
 def eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
