@@ -150,7 +150,7 @@ def attack_row(method, name):
     with plain.operations():
         row["plain"] = best(lambda n: step_cost(method, model, attacked(n)), batches)
     if GPU and not heavy:
-        row["compiled"] = compiled_cost(method, model, attacked(batches[-1]))
+        row["compiled"] = best(lambda n: compiled_cost(method, model, attacked(n)), batches)
     return row
 
 

@@ -141,7 +141,8 @@ def test_gathering(backend, channels):
 def test_linear_max(backend, precision, shape):
     inputs, weight = (torch.randint(-16, 17, size) / 8 for size in (shape, (150, shape[-1])))
     inputs[..., -1, :] = inputs[..., 0, :]  # a duplicate point
-    inputs[..., 0], weight[:, 0] = 16, 16  # positive maxima, whose ties always go to the first
+    if precision:  # only the ties of positive maxima then go to the first row
+        inputs[..., 0], weight[:, 0] = 16, 16
     agree(
         kernels.linear_max, lambda x, w: (x @ w.T).max(-2).values, inputs, weight, rough=precision
     )
