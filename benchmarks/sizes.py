@@ -22,7 +22,7 @@ def measure(points, attacks):
     model, stepping, repeater = victim("pointnet"), [], Problem.repeater
     gsda.attack(model, clouds(1, 64), [0], steps=1, rounds=1)
     shapes, steps = max(1, attacks // 9), 500 if GPU else 1 if attacks > 1 else 10
-    batch = clouds(shapes, points).repeat_interleave(attacks // shapes, 0)
+    batch = clouds(attacks, points, attacks // shapes)
     targets = 1 + torch.arange(attacks) % 9
 
     def timed(repeat, *args):

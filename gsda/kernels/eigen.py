@@ -56,9 +56,9 @@ def purified(matrices: Tensor, keep: int) -> Tensor:
     bound = matrices.abs().sum(2).amax(1)[:, None, None].clamp(min=1)
     x = torch.eye(matrices.shape[1], device=matrices.device) - matrices / bound
     for _ in range(_PURIFICATIONS):
-        square = kernels.square(x)
+        square, trace = kernels.square(x), _trace(x)
         # Squaring moves the trace by `change`, and 2X - X^2 by as much the other way.
-        excess, change = _trace(x) - keep, _trace(square) - _trace(x)
+        excess, change = trace - keep, _trace(square) - trace
         x.lerp_(square, torch.where(excess * change <= 0, 1.0, -1.0))
     misses = (_trace(x) - _trace(kernels.square(x))).abs() + (_trace(x) - keep).abs()
     unsettled = misses.flatten() > 1e-3

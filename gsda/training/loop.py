@@ -1,5 +1,6 @@
 """The one training loop. It resumes after its last finished epoch, to the same result."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def fit(
     batch = min(recipe.batch, samples)
     steps, pieces = samples // batch, 1
     rows, settings = torch.zeros(batch, dtype=torch.long, device=device), optimiser.param_groups[0]
-    totals: dict[str, Tensor] = {}
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
 
     def backward() -> list[dict[str, Tensor]]:
         nonlocal pieces
@@ -58,7 +59,7 @@ def fit(
     def step() -> None:
         for report in backward():
             for key, value in report.items():
-                totals.setdefault(key, torch.zeros_like(value)).add_(value, alpha=1 / pieces)
+                totals[key].add_(value, alpha=1 / pieces)
         if recipe.clip:
             nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
         optimiser.step()

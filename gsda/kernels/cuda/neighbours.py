@@ -13,6 +13,7 @@ from gsda.kernels.cuda.tiles import block, get, place, put, split_dot
 from gsda.runtime.batches import precision_is_reduced
 
 _MOST_SAMPLED = 16_384  # farthest-point sampling holds a whole cloud in registers
+_MOST_ROUNDED = 16_384  # more indices would leave a 32-bit key too little for the distance
 _MOST_NEIGHBOURS = 63
 
 _NEAREST = {"Q": 512, "P": 8, "num_warps": 4}
@@ -158,7 +159,7 @@ def knn(queries: Tensor, points: Tensor, k: int, skip_self: bool) -> Tensor:
     (batch, count, depth), size = queries.shape, points.shape[1]
     out = queries.new_empty(batch, count, k, dtype=torch.int64)
     tile = _KNN_IN_SPACE if depth == 3 else _KNN_OF_FEATURES
-    rounded = precision_is_reduced() and size <= _MOST_SAMPLED
+    rounded = precision_is_reduced() and size <= _MOST_ROUNDED
     _knn[(batch * triton.cdiv(count, tile["Q"]),)](
         queries,
         points,

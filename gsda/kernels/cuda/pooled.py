@@ -264,7 +264,7 @@ def _weight(
         who = tl.load(winners + g * channels + c, real, rows).to(tl.int32)
         scale = tl.load(grad + g * channels + c, real, 0.0)
         total += scale[:, None] * get(inputs + g * rows * depth, who, rows, d, depth)
-    add(out, c, c < channels, d, depth, total)
+    add(out, c, real, d, depth, total)
 
 
 def linear_max_weight(grad: Tensor, winners: Tensor, inputs: Tensor) -> Tensor:

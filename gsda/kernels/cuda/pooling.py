@@ -9,14 +9,14 @@ from torch import Tensor
 
 from gsda.kernels.cuda.tiles import add, block, get, place, put
 
-_TILE = {"cells": 1024, "widest": 64}
+_CELLS, _WIDEST = 1024, 64  # of a tile
 
 
 def _launch(kernel: Any, index: Tensor, size: int, channels: int, *args: Any) -> None:
     """Give each program Q centres of one cloud, and C channels."""
     batch, count, k = index.shape
-    wide = block(channels, _TILE["widest"], 1)
-    tall = _TILE["cells"] // wide
+    wide = block(channels, _WIDEST, 1)
+    tall = _CELLS // wide
     grid = batch * triton.cdiv(count, tall), triton.cdiv(channels, wide)
     kernel[grid](*args, count, size, channels, K=k, Q=tall, C=wide)
 
@@ -26,6 +26,14 @@ def _tile(count: tl.tensor, Q: tl.constexpr, C: tl.constexpr) -> tl.tuple:
     """This program's cloud, its centres among those of all clouds, their end, and its channels."""
     b, q = place(count, Q)
     return b, b * count + q, (b + 1) * count, tl.program_id(1) * C + tl.arange(0, C)
+
+
+@triton.jit
+def _neighbours(
+    index: tl.tensor, q: tl.tensor, end: tl.tensor, slot: tl.tensor, K: tl.constexpr
+) -> tl.tensor:
+    """Each centre's neighbour in this slot."""
+    return tl.load(index + q * K + slot, q < end, 0).to(tl.int32)
 
 
 @triton.jit
@@ -43,7 +51,7 @@ def _gather_sum(
     b, q, end, c = _tile(count, Q, C)
     total = tl.zeros((Q, C), tl.float32)
     for slot in tl.range(K, loop_unroll_factor=4):
-        j = tl.load(index + q * K + slot, q < end, 0).to(tl.int32)
+        j = _neighbours(index, q, end, slot, K)
         total += get(values + b * size * channels, j, size, c, channels)
     put(out, q, end, c, channels, total)
 
@@ -69,7 +77,7 @@ def _scatter_sum(
     b, q, end, c = _tile(count, Q, C)
     rows = get(grad, q, end, c, channels)
     for slot in range(K):
-        j = tl.load(index + q * K + slot, q < end, 0).to(tl.int32)
+        j = _neighbours(index, q, end, slot, K)
         add(out + b * size * channels, j, q < end, c, channels, rows)
 
 
@@ -95,7 +103,7 @@ def _relu_on_edges(
     b, q, end, c = _tile(count, Q, C)
     own = get(near, q, end, c, channels)
     for slot in tl.range(K, loop_unroll_factor=4):
-        j = tl.load(index + q * K + slot, q < end, 0).to(tl.int32)
+        j = _neighbours(index, q, end, slot, K)
         rows = get(far + b * size * channels, j, size, c, channels) + own
         put(edges, q * K + slot, end * K, c, channels, tl.maximum(rows, 0.0))
 
@@ -123,7 +131,7 @@ def _relu_off_edges(
     b, q, end, c = _tile(count, Q, C)
     total = tl.zeros((Q, C), tl.float32)
     for slot in range(K):
-        j = tl.load(index + q * K + slot, q < end, 0).to(tl.int32)
+        j = _neighbours(index, q, end, slot, K)
         active = get(edges, q * K + slot, end * K, c, channels) > 0
         rows = tl.where(active, get(grad, q * K + slot, end * K, c, channels), 0.0)
         add(far + b * size * channels, j, q < end, c, channels, rows)
@@ -156,7 +164,7 @@ def _max_on_edges(
     b, q, end, c = _tile(count, Q, C)
     top, who = tl.full((Q, C), -float("inf"), tl.float32), tl.zeros((Q, C), tl.int32)
     for slot in tl.range(K, loop_unroll_factor=4):
-        j = tl.load(index + q * K + slot, q < end, 0).to(tl.int32)
+        j = _neighbours(index, q, end, slot, K)
         rows = get(far + b * size * channels, j, size, c, channels)
         top, who = tl.maximum(rows, top), tl.where(rows > top, j[:, None], who)
     top += get(near, q, end, c, channels)
