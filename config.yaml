@@ -76,7 +76,7 @@ defaults:
 
   # --- Resources
   threads: 4  # of one job, cut to the cores at hand
-  cpu_batch: null  # attacks at once on a CPU; by default 1,024 to 8,192 points a thread, by victim
+  cpu_batch: null  # attacks at once on a CPU; by default 1,024 to 16,384 points a thread, by victim
 
 presets:
   quick:  # every kind of rule, in minutes on a laptop

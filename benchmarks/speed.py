@@ -31,7 +31,8 @@ from gsda.defenses.pointguard import PointGuard
 from gsda.geometry.clouds import to_unit_ball
 from gsda.geometry.draws import Draws
 from gsda.kernels import portable
-from gsda.kernels.cpu.simd import FAST_PAIRS
+from gsda.kernels.cpu.sieve import worth_sifting
+from gsda.kernels.cpu.simd import FAST_INTEGERS
 from gsda.models.layers import frozen
 from gsda.runtime.batches import batch_size, default_device, device_name, reduced_precision
 from gsda.settings.registry import ATTACKS, DEFENSES, VICTIMS
@@ -42,7 +43,7 @@ from gsda.training.victims import train_victim
 DEVICE = default_device()
 GPU = DEVICE.type == "cuda"
 TARGETS = 9 if GPU else 1  # of each shape: the paper's nine, where batches are large enough
-BATCHES = (36, 126, 504) if GPU else (1, 4, 16)
+BATCHES = (36, 126, 504) if GPU else (1, 4, 16, 32)
 REPEATS = 5 if GPU else 3
 
 
@@ -98,7 +99,17 @@ def step_cost(method, model, points, measure=seconds, replay=False):
 
 
 def products(work):
-    """The operations of the matrix products in `work`, but for the sparse ones behind a maximum."""
+    """The operations of the matrix products in `work`, but for the sparse ones behind a maximum.
+
+    On a CPU, those that can be made in 16 bits count half and those in 8 bits a quarter.
+    """
+    sifted, dense = [], portable.linear_max
+
+    def linear_max(inputs, weight):
+        if not GPU and worth_sifting(*inputs.shape[1:]):
+            sifted.append(2 * inputs.numel() * len(weight))
+        return dense(inputs, weight)
+
     sparse = {
         "linear_max_inputs": lambda grad, _, w, rows: grad.new_zeros(len(grad), rows, w.shape[1]),
         "linear_max_weight": lambda grad, _, x: grad.new_zeros(grad.shape[1], x.shape[2]),
@@ -106,10 +117,10 @@ def products(work):
     with (
         FlopCounterMode(display=False) as counter,
         mock.patch.object(kernels, "_backend", lambda tensor: portable),
-        mock.patch.multiple(portable, **sparse),
+        mock.patch.multiple(portable, linear_max=linear_max, **sparse),
     ):
         work()
-    return counter.get_total_flops() / (2 if FAST_PAIRS and not GPU else 1)
+    return (counter.get_total_flops() - sum(sifted) / 2) / (2 if FAST_INTEGERS and not GPU else 1)
 
 
 def best(cost, batches):
@@ -140,7 +151,7 @@ def attack_row(method, name):
     model = victim(name).eval().requires_grad_(False)
     heavy = name in ("point-transformer", "pointmlp")
     large = name == "pointnet" or (GPU and name != "dgcnn")
-    batches = BATCHES[: 1 if heavy else 3 if large else 2]
+    batches = BATCHES[: 1 if heavy else None if large else 2]
     usual = usual_batch(getattr(model, "lightness", 1))
     points = attacked(batches[0] if heavy and GPU else usual)
     fast = frozen(model)

@@ -1,6 +1,7 @@
 """Each kernel on each backend against float64, with awkward sizes, duplicates and batch 1."""
 
 import os
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -12,8 +13,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from gsda import kernels
-from gsda.kernels import Edges
-from gsda.runtime.batches import reduced_precision
+from gsda.kernels import Edges, cpu
+from gsda.kernels.cpu import sieve
+from gsda.runtime.batches import batch_size, reduced_precision
 from tests.conftest import ROOT
 
 
@@ -158,6 +160,7 @@ def test_layers_max(backend, precision, shape, ball):
     bias, weight = torch.randint(-8, 8, (40,)) / 4 + 1 / 8, torch.randint(-2, 3, (150, 40)) / 2
     hidden[0], bias[0], weight[:, 0] = 0, 16, 16
     index = torch.randint(size, (batch, 7, ball))
+    index[:, :3, 3:] = index[:, :3, :1]  # as a ball query fills up
 
     def ours(rows, near=None):
         return kernels.layers_max(Edges(rows, near, index) if ball else rows, hidden, bias, weight)
@@ -221,6 +224,67 @@ def test_reduced_precision_on_a_cpu_is_close_at_any_scale(depth, size):
     assert not torch.autograd.grad(best.sum(), rows)[0][-1].any()  # a duplicate never wins
 
 
+@pytest.mark.parametrize("shape", [(1, 1000, 128), (1, 1536, 256), (3, 524, 67)], ids=str)
+@pytest.mark.parametrize("size", [1e-24, 1.0, 1e20])
+def test_sifted_maxima_are_those_of_float64(shape, size):
+    """On a smooth surface, where many rows come close to each maximum."""
+    if not sieve.FAST_INTEGERS:
+        pytest.skip("needs AVX2")
+    batch, count, depth = shape
+    rows = (F.normalize(torch.randn(batch, count, 3), dim=2) @ torch.randn(3, depth)).relu()
+    weight = torch.randn(150, depth)
+    weight[0], weight[1], weight[2] = 0, torch.eye(depth)[0], -1e-6 * weight[2].abs()
+    weight[3] = rows[0, rows[0].norm(dim=1).argmax()]  # the largest sum
+    rows = size * (rows - 5)
+    rows[:, -1] = rows[:, 0]
+    with reduced_precision(True):
+        assert sieve.worth_sifting(count, depth)
+        best, winners = cpu.linear_max(rows, weight)
+    exact = rows.double() @ weight.T.double()
+    lengths = (rows / size + 5).double().norm(dim=2).max() * size * weight.double().norm(dim=1)
+    missed = exact.amax(1) - exact.gather(1, winners[:, None].long())[:, 0]
+    assert (missed > 1e-5 * lengths).sum() <= 1 and (missed <= 2e-3 * lengths).all()
+    assert ((best - exact.amax(1) + missed).abs() <= 1e-5 * lengths + 1e-37).all()
+    assert (winners < count - 1).all() and not winners[:, 0].any()  # ties go to the first
+
+
+@pytest.mark.parametrize("ball", [0, 32])
+def test_layers_max_at_reduced_precision_on_a_cpu(ball):
+    rows, near = torch.randn(2, 524, 64, requires_grad=True), torch.randn(2, 37, 64)
+    layers, index = (torch.randn(100, 64), torch.randn(100), torch.randn(150, 100)), None
+    if ball:
+        index = torch.randint(524, (2, 37, ball))
+        index[:, :20, 9:] = index[:, :20, :1]  # as a ball query fills up
+
+    def results(x, near, *layers):
+        best = kernels.layers_max(Edges(x, near, index) if ball else x, *layers)
+        return best, torch.autograd.grad(best.square().sum(), x)[0]
+
+    with reduced_precision(True):
+        best, grad = results(rows, near, *layers)
+    exact, wanted = results(*(x.double() for x in (rows, near, *layers)))
+    assert (best - exact).abs().max() < 1e-3 * exact.std()
+    assert (grad - wanted).norm() < 0.03 * wanted.norm()  # a near tie may change a winner
+
+
+def test_an_edited_helper_is_compiled_again_into_the_kernels_of_other_files(tmp_path):
+    shutil.copytree(ROOT / "gsda", tmp_path / "gsda", ignore=shutil.ignore_patterns("__pycache__"))
+    code = (
+        "import torch, gsda.kernels as k; x = torch.eye(3)[None]; print(k.nearest(x, x).tolist())"
+    )
+    run = partial(subprocess.check_output, [sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert run() == "[[0, 1, 2]]\n"
+    simd = tmp_path / "gsda/kernels/cpu/simd.py"
+    simd.write_text(simd.read_text().replace('fcmp_ordered(">"', 'fcmp_ordered("<"'))
+    assert run() == "[[0, 0, 0]]\n"
+
+
+def test_many_threads_do_not_multiply_large_graph_bases(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    sizes = [batch_size(points, torch.device("cpu"), lightness=8) for points in (1024, 10_000)]
+    assert sizes == [64, 1]
+
+
 def test_a_weight_that_changes_in_place_is_packed_again():
     rows, weight, bias = torch.randn(100, 8), torch.randn(5, 8), torch.zeros(5)
     before = kernels.linear(rows, weight, bias)
@@ -228,8 +292,9 @@ def test_a_weight_that_changes_in_place_is_packed_again():
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
-def test_cpu_layers_do_not_depend_on_how_the_work_is_shared(threads, monkeypatch):
-    rows, weight, bias = torch.randn(3, 100, 64), torch.randn(150, 64), torch.randn(150)
+@pytest.mark.parametrize("count", [100, 300])
+def test_cpu_layers_do_not_depend_on_how_the_work_is_shared(count, threads, monkeypatch):
+    rows, weight, bias = torch.randn(3, count, 64), torch.randn(150, 64), torch.randn(150)
 
     def results():
         with reduced_precision(True):

@@ -25,7 +25,7 @@ class TNet(nn.Module):
 
 
 class PointNet(Victim):
-    lightness = 4  # its activations are small, and its weights are read once a batch
+    lightness = 8  # its activations are small, and its weights are read once a batch
 
     def __init__(
         self, classes: int, width: float = 1, points: int = 1024, feature_transform: bool = True

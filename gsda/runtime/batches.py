@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # On a CPU the batch ignores free memory, so that runs repeat exactly, and stays in cache.
 CPU_POINTS_PER_THREAD = 2048
+CPU_PAIRS = 2**26  # of points, whatever the threads: each takes up to 16 bytes in a graph basis
 GPU_POINTS = 2**18  # enough to fill a large card
 # A first guess for a small one: what DGCNN's backward pass holds. Heavier models shrink from there.
 GPU_BYTES_PER_POINT = 32_768
@@ -35,8 +36,8 @@ def batch_size(
         free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         room = free * 2 // 3 // (GPU_BYTES_PER_POINT + 8 * points)
         return max(1, min(room, int(lightness * GPU_POINTS)) // points)
-    share = int(lightness * CPU_POINTS_PER_THREAD)
-    return cpu_batch or max(1, torch.get_num_threads() * share // points)
+    share = torch.get_num_threads() * int(lightness * CPU_POINTS_PER_THREAD)
+    return cpu_batch or max(1, min(share // points, CPU_PAIRS // points**2))
 
 
 def in_batches(work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:

@@ -1,13 +1,15 @@
 """The kernels for a CPU, in Numba."""
 
-from gsda.kernels.cpu.dense import (
-    linear,
-    linear_inputs,
+from gsda.kernels.cpu.dense import linear, linear_inputs
+from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn, nearest
+from gsda.kernels.cpu.pooled import (
+    fits,
+    layers_max,
+    layers_max_inputs,
     linear_max,
     linear_max_inputs,
     linear_max_weight,
 )
-from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn, nearest
 from gsda.kernels.cpu.pooling import (
     cloud_max,
     gather_sum,
@@ -24,8 +26,11 @@ __all__ = [
     "ball_query",
     "cloud_max",
     "farthest_points",
+    "fits",
     "gather_sum",
     "knn",
+    "layers_max",
+    "layers_max_inputs",
     "linear",
     "linear_inputs",
     "linear_max",

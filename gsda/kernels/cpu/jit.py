@@ -1,13 +1,16 @@
 """Compiling loops with Numba, and running them on tensors."""
 
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
+
+from gsda.settings.fingerprint import digest
 
 Array = Any
 
@@ -18,21 +21,40 @@ torch.set_num_threads(_threads)
 # Once glibc has freed a block this large it keeps smaller ones, which else fault in on every step.
 torch.empty(31 * 2**20, dtype=torch.uint8)
 
+# Numba notices an edit only in a function's own file, not in those of the helpers compiled into it.
+_HERE = Path(__file__).parent
+_VERSION = digest(*(path.read_bytes() for path in sorted(_HERE.glob("*.py"))))
+
+
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(Path(usual or _HERE / "__pycache__", _VERSION))
+    try:
+        return numba.njit(function, cache=True, error_model="numpy", **options)
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+def _as_arrays(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return tuple(map(_as_arrays, given))
+    return given.numpy() if isinstance(given, Tensor) else given
+
 
 def kernel(loops: Callable[..., None]) -> Callable[..., None]:
     """Compile `loops` on first use, and run it on tensors with as many threads as torch has."""
-    compiled = njit(cache=True, parallel=True, nogil=True, error_model="numpy")(loops)
+    compiled = _compiled(loops, parallel=True, nogil=True)
 
     def run(*args: Any) -> None:
         numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
-        compiled(*(arg.numpy() if isinstance(arg, Tensor) else arg for arg in args))
+        compiled(*_as_arrays(args))
 
     return run
 
 
-helper = njit(cache=True, error_model="numpy")
+helper = partial(_compiled, forceinline=True)  # a call would count references to its arrays
 # Free to reorder sums, so that they vectorise, and to fuse multiply-adds.
-loose_helper = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+loose_helper = partial(helper, fastmath={"reassoc", "contract"})
 
 
 @helper

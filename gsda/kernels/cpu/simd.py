@@ -4,22 +4,24 @@
 Indices travel as floats, which is exact below 2^24.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
 _FEATURES = binding.get_host_cpu_features()
-WIDTH = 16 if _FEATURES.get("avx512f") else 8
-FAST_PAIRS = bool(_FEATURES.get("avx2"))  # whether `pair_tile` beats `float_tile`
+WIDTH = 16 if _FEATURES.get("avx512bw") else 8
+FAST_INTEGERS = bool(_FEATURES.get("avx2"))  # whether their tiles beat `float_tiles`
 TILE = 4  # rows whose sums stay in registers
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, WIDTH)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * WIDTH)
 
 
 class _Vector(types.Type):
@@ -45,9 +47,8 @@ def _address(context: Any, builder: Any, array: Any, args: Any) -> tuple[Any, An
 @intrinsic
 def load(_: Any, array: Any, position: Any) -> Typed:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, kind = _address(context, builder, array, args)
-        value = builder.load(address, align=4)
-        return builder.sitofp(value, _FLOATS) if kind is _INTS else value
+        address, _ = _address(context, builder, array, args)
+        return _as_floats(builder, builder.load(address, align=4))
 
     return _VECTOR(array, types.int64), generate
 
@@ -83,8 +84,24 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Typed:
 
 
 @intrinsic
-def times(_: Any, a: Any, b: Any) -> Typed:
-    return _VECTOR(a, b), lambda context, builder, _, args: builder.fmul(*args)
+def larger(_: Any, a: Any, b: Any) -> Typed:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", args[1], args[0]), args[1], args[0])
+
+    return _VECTOR(a, b), generate
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def lanewise(_: Any, a: Any, b: Any) -> Typed:
+        return _VECTOR(a, b), lambda context, builder, _, args: getattr(builder, instruction)(*args)
+
+    overload(operation)(lambda a, b: (lambda a, b: lanewise(a, b)) if a == b == _VECTOR else None)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
 
 
 def _add_floats(builder: Any, a: Any, b: Any, total: Any) -> Any:
@@ -93,50 +110,69 @@ def _add_floats(builder: Any, a: Any, b: Any, total: Any) -> Any:
 
 def _add_pairs(builder: Any, a: Any, b: Any, total: Any) -> Any:
     """Each lane of `a` and `b` is two 16-bit integers. x86 does this in one or two instructions."""
-    short, long = (ir.VectorType(ir.IntType(bits), 2 * WIDTH) for bits in (16, 32))
-    both = builder.mul(*(builder.sext(builder.bitcast(v, short), long) for v in (a, b)))
+    long = ir.VectorType(_INT, 2 * WIDTH)
+    both = builder.mul(*(builder.sext(builder.bitcast(v, _SHORTS), long) for v in (a, b)))
     halves = (_INTS(list(range(first, 2 * WIDTH, 2))) for first in (0, 1))
     return builder.add(total, builder.add(*(builder.shuffle_vector(both, both, h) for h in halves)))
 
 
-def _tile(kind: Any, add: Callable[..., Any]) -> Any:
+def _add_bytes(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """A lane is four unsigned bytes in `a`, four signed in `b`, and two 16-bit sums in `total`."""
+    name = "llvm.x86.avx2.pmadd.ub.sw" if WIDTH == 8 else "llvm.x86.avx512.pmaddubs.w.512"
+    octets = ir.VectorType(ir.IntType(8), 4 * WIDTH)
+    kind = ir.FunctionType(_SHORTS, [octets] * 2)
+    multiply = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.add(total, builder.call(multiply, [builder.bitcast(v, octets) for v in (a, b)]))
+
+
+def _as_floats(builder: Any, total: Any) -> Any:
+    if total.type == _SHORTS:
+        total = _add_pairs(builder, total, _SHORTS([1] * 2 * WIDTH), _INTS(None))
+    return builder.sitofp(total, _FLOATS) if total.type == _INTS else total
+
+
+def _pair(builder: Any, array: Any, at: Any, kind: Any) -> list[Any]:
+    """The addresses of the two vectors in the row `at` of `array`."""
+    first = builder.gep(builder.bitcast(array.data, kind.as_pointer()), [builder.add(at, at)])
+    return [first, builder.gep(first, [_INT(1)])]
+
+
+def _tiles(kind: Any, add: Callable[..., Any]) -> Any:
+    def tile(builder: Any, words: Any, row: Any, panel: Any, sums: Any) -> None:
+        depth = builder.extract_value(words.shape, 1)
+        rows = [builder.add(row, row.type(r)) for r in range(TILE)]
+        totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in "lr"] for _ in rows]
+        starts = [builder.gep(words.data, [builder.mul(row, depth)]) for row in rows]
+        builder.assume(builder.icmp_signed(">", depth, depth.type(0)))
+        with cgutils.for_range(builder, depth) as loop:
+            weights = [builder.load(at, align=4) for at in _pair(builder, panel, loop.index, _INTS)]
+            for start, held in zip(starts, totals, strict=True):
+                word = _spread(builder, builder.load(builder.gep(start, [loop.index])))
+                for weight, total in zip(weights, held, strict=True):
+                    builder.store(add(builder, word, weight, builder.load(total)), total)
+        for row, held in zip(rows, totals, strict=True):
+            for address, total in zip(_pair(builder, sums, row, _FLOATS), held, strict=True):
+                builder.store(_as_floats(builder, builder.load(total)), address, 4)
+
     @intrinsic
-    def tile(_: Any, words: Any, row: Any, panels: Any, panel: Any, sums: Any) -> Typed:
-        """`sums[row:][:TILE] = words[row:][:TILE] @ panels[panel]`, which is two vectors wide."""
+    def tiles(_: Any, words: Any, count: Any, panel: Any, sums: Any) -> Typed:
+        """`sums = words @ panel`, which is two vectors wide, in tiles that cover `count` rows."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            left, right, out = (
-                context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 2, 4)
+            words, panel, sums = (
+                context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 2, 3)
             )
-            depth, number = builder.extract_value(left.shape, 1), cgutils.intp_t
-            rows = [builder.add(args[1], number(r)) for r in range(TILE)]
+            zero, step = cgutils.intp_t(0), cgutils.intp_t(TILE)
+            with cgutils.for_range_slice(builder, zero, args[1], step) as (row, _):
+                tile(builder, words, row, panel, sums)
 
-            def pair(array: Any, at: Any, kind: Any) -> list[Any]:
-                vectors = builder.bitcast(array.data, kind.as_pointer())
-                first = builder.gep(vectors, [builder.mul(at, number(2))])
-                return [first, builder.gep(first, [number(1)])]
+        return types.void(words, types.int64, panel, sums), generate
 
-            totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in "lr"] for _ in rows]
-            starts = [builder.gep(left.data, [builder.mul(row, depth)]) for row in rows]
-            with cgutils.for_range(builder, depth) as loop:
-                at = builder.add(builder.mul(args[3], depth), loop.index)
-                weights = [builder.load(address, align=4) for address in pair(right, at, _INTS)]
-                for start, held in zip(starts, totals, strict=True):
-                    word = _spread(builder, builder.load(builder.gep(start, [loop.index])))
-                    for weight, total in zip(weights, held, strict=True):
-                        builder.store(add(builder, word, weight, builder.load(total)), total)
-            for row, held in zip(rows, totals, strict=True):
-                for address, total in zip(pair(out, row, _FLOATS), held, strict=True):
-                    value = builder.load(total)
-                    value = builder.sitofp(value, _FLOATS) if kind is _INTS else value
-                    builder.store(value, address, 4)
-
-        return types.void(words, types.int64, panels, types.int64, sums), generate
-
-    return tile
+    return tiles
 
 
-float_tile, pair_tile = _tile(_FLOATS, _add_floats), _tile(_INTS, _add_pairs)
+float_tiles, pair_tiles = _tiles(_FLOATS, _add_floats), _tiles(_INTS, _add_pairs)
+byte_tiles = _tiles(_SHORTS, _add_bytes)
 
 
 @intrinsic
@@ -150,3 +186,19 @@ def challenge(_: Any, champion: Any, value: Any, index: Any) -> Typed:
         return context.make_tuple(builder, champion, chosen)
 
     return champion(champion, _VECTOR, _VECTOR), generate
+
+
+@intrinsic
+def above(_: Any, a: Any, b: Any) -> Typed:
+    """An integer with a bit for each lane, set where a > b."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(WIDTH))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(a, b), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Typed:
+    return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)

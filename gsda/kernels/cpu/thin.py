@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 
-FEW_ROWS = 16
+FEW_ROWS = 12
 
 
 @loose_helper
