@@ -16,6 +16,8 @@ from gsda.runtime.batches import default_device
 RUNS = {
     "gsda++": {"method": "gsda++"},
     "gsda-min": {"method": "gsda-min"},
+    "l2 alone": {"method": "gsda-min", "chamfer": 0, "hausdorff": 0, "low_band": 0},
+    "ten times": {"method": "gsda-min", "steps": 5000},
     "untargeted": {"method": "gsda-min", "targets": None},
     "fused": {"method": "gsda++", "rounds": 2},
     "unfused": {"method": "gsda++", "rounds": 2},

@@ -42,7 +42,7 @@ def measure(points, attacks):
 if __name__ == "__main__":
     print("| Points | Attacks | Step, ms | Basis and judging, ms | Host memory, GB |")
     print("|--:|--:|--:|--:|--:|")
-    sizes = [(256, 1), (256, 2250), (1024, 1), (1024, 2250 if GPU else 225), (10_000, 1)]
+    sizes = [(256, 1), (256, 2250), (1024, 1), (1024, 2250), (10_000, 1)]
     for points, attacks in sizes:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             step, rest, memory = pool.submit(measure, points, attacks).result()

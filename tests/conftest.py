@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ from hypothesis import settings
 
 import gsda
 from gsda.data.releases import read_dataset
+from gsda.defenses.gvg import GatherVectors
 from gsda.settings.jobs import DataJob
+from gsda.settings.registry import TRAININGS, VICTIMS
 from gsda.training.recipes import Recipe
 from gsda.training.victims import train_victim
 
@@ -19,6 +22,14 @@ if not torch.cuda.is_available():
 torch.set_num_threads(1)  # the models here are too small to gain from more
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def model_and_training(name, **sizes):
+    """For a victim, for GVG, or for a training, which is then PointNet's."""
+    build = partial(gsda.build_model, name if name in VICTIMS else "pointnet")
+    training = TRAININGS.get(name, TRAININGS["clean"])
+    model = (GatherVectors if name == "gvg" else build)(**sizes)
+    return model, partial(training.load(), **training.defaults)
 
 
 def pytest_runtest_setup(item):

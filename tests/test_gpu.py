@@ -2,21 +2,19 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import gsda
-from gsda.defenses.gvg import GatherVectors
 from gsda.models.layers import frozen
 from gsda.runtime.batches import reduced_precision
-from gsda.settings.registry import TRAININGS, VICTIMS
+from gsda.settings.registry import VICTIMS
 from gsda.training import loop
 from gsda.training.recipes import ORIGINAL, Recipe
-from gsda.training.spectral_at import half_attacked
-from gsda.training.victims import as_given, train_victim
+from gsda.training.victims import train_victim
+from tests.conftest import model_and_training
 
 pytestmark = pytest.mark.gpu
 SIZES = {"classes": 10, "width": 0.25, "points": 96}
@@ -29,10 +27,8 @@ def train(shapes):
 
 @pytest.mark.parametrize("name", [*VICTIMS, "gvg", "spectral-at"])
 def test_each_victim_learns_and_its_fused_copy_agrees(train, name):
-    show = partial(half_attacked, **TRAININGS[name].defaults) if name in TRAININGS else as_given
-    model = gsda.build_model(name if name in VICTIMS else "pointnet", **SIZES)
-    model = (GatherVectors(**SIZES) if name == "gvg" else model).cuda()
-    history = train_victim(model, *train, Recipe(5), 0, show=show)
+    model, show = model_and_training(name, **SIZES)
+    history = train_victim(model.cuda(), *train, Recipe(5), 0, show=show)
     assert history[-1]["loss"] < 0.6 * history[0]["loss"]
 
     points = train[0][:64].requires_grad_()

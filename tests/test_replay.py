@@ -1,7 +1,6 @@
 """A step that a GPU would record is fit to replay. This needs no GPU: the operators are traced."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
@@ -11,12 +10,12 @@ from torch.utils._pytree import tree_leaves
 import gsda
 from gsda import kernels
 from gsda.attacks import engine, runner
-from gsda.defenses.gvg import GatherVectors
 from gsda.kernels import portable
-from gsda.settings.registry import ATTACKS, TRAININGS, VICTIMS
+from gsda.settings.registry import ATTACKS, VICTIMS
 from gsda.training import loop
 from gsda.training.recipes import ORIGINAL, Recipe
 from gsda.training.victims import train_victim
+from tests.conftest import model_and_training
 
 # These read a value on the host, or bring one from there.
 WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "bincount", "lift_fresh"}
@@ -89,11 +88,7 @@ def test_every_step_of_an_attack_does_the_same(traces, method, name):
 
 @pytest.mark.parametrize("name", [*VICTIMS, "gvg", "spectral-at"])
 def test_every_step_of_a_training_does_the_same(traces, name):
-    sizes = {"classes": 5, "width": 0.125, "points": 64}
-    model = gsda.build_model(name if name in VICTIMS else "pointnet", **sizes)
-    model = GatherVectors(**sizes) if name == "gvg" else model
-    training = TRAININGS.get(name, TRAININGS["clean"])
+    model, show = model_and_training(name, classes=5, width=0.125, points=64)
     recipe = replace(ORIGINAL.get(name, Recipe(2)), epochs=2, batch=4)
-    show = partial(training.load(), **training.defaults)
     train_victim(model, torch.rand(8, 64, 3), torch.arange(8) % 5, recipe, 0, show=show)
     assert_alike(traces())

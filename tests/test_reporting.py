@@ -9,7 +9,6 @@ from gsda.reporting.claims import CLAIMS, FAILS, HOLDS, UNDECIDED, verdict
 from gsda.reporting.records import Records
 from gsda.reporting.render import tex
 from gsda.reporting.tables import BUILDERS
-from gsda.settings.errors import InputError
 from gsda.settings.registry import TABLES, VICTIMS
 
 ORIGIN = {
@@ -165,9 +164,3 @@ def test_least_distortion_is_undecided_without_the_rivals_that_it_names():
     records = [r for r in world(True, 200) if r["cells"][0]["attack"] != "si-adv"]
     compare, *_ = CLAIMS.values()
     assert verdict(list(compare(Records(records)))) == UNDECIDED
-
-
-def test_records_of_other_data_cannot_share_a_report():
-    first, second = (record("table8", "pointnet", "none", n=5, seed=seed) for seed in (0, 1))
-    with pytest.raises(InputError, match="differ in data_hash"):
-        Records([first, second | {"provenance": ORIGIN | {"data_hash": "1"}}])

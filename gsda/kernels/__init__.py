@@ -1,7 +1,7 @@
 """Each hot operation behind one function: Triton on CUDA, Numba on a CPU, else plain PyTorch.
 
 Indices are int64. Equal distances and equal maxima go to the lowest index on every device. Where
-precision may be reduced, a GPU also takes nearly equal ones for equal, and any of such maxima.
+precision may be reduced, any of nearly equal maxima may win, and on a GPU any of such distances.
 """
 
 from importlib.util import find_spec
@@ -123,8 +123,7 @@ def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
 def layers_max(inputs: Tensor | Edges, hidden: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
     """`linear_max` after a constant layer with a ReLU, on clouds or on `relu_on_edges`."""
     rows, near, index = inputs if isinstance(inputs, Edges) else (inputs, None, None)
-    fits = getattr(_backend(rows), "fits", None)
-    if fits and fits(*hidden.shape, ball=0 if index is None else index.shape[2]):
+    if _backend(rows).fits(*hidden.shape, ball=0 if index is None else index.shape[2]):
         best = _LayersMax.apply(rows.flatten(0, -3), near, index, hidden, bias, weight)
         return best.unflatten(0, rows.shape[:-2] if index is None else index.shape[:2])
     rows = relu_on_edges(inputs) if isinstance(inputs, Edges) else inputs

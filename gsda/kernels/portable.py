@@ -135,6 +135,11 @@ def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -
     return through(grad, outputs, slope) @ weight
 
 
+def fits(*widths: int, ball: int = 0) -> bool:
+    """Whether this backend has a `layers_max` of its own for these sizes."""
+    return False
+
+
 def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return cloud_max(inputs @ weight.T)
 

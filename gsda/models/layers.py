@@ -198,7 +198,7 @@ class Victim(nn.Module):
     size of cloud that sampling layers are laid out for. Clouds of any size are accepted.
     """
 
-    lightness = 1.0  # how many times the usual batch an attack on a CPU should take
+    lightness = 1.0  # how many times the usual batch an attack should take
 
     def training_pass(self, points: Tensor) -> tuple[Tensor, Tensor | float]:
         """Logits, and whatever training adds to the classification loss."""

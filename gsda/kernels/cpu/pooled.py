@@ -31,6 +31,7 @@ Pair = tuple[Any, Any]  # as edges, the centres' rows and their neighbours; else
 
 
 def fits(*widths: int, ball: int = 0) -> bool:
+    """Any size does, since the scratch arrays are laid out for it."""
     return True
 
 
