@@ -1,10 +1,23 @@
 """The baseline's operations: plain batched PyTorch, written as a careful practitioner would."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 
 from gsda import kernels
+
+product = F.linear
+
+
+def convolution(x, weight, bias=None):
+    """`F.linear` as a 1 x 1 convolution, which on a CPU goes to another library than a product."""
+    rows = x.reshape(1, -1, 1, x.shape[-1])
+    if rows.shape[1] < 512:  # a head, which is no convolution in any public model
+        return product(x, weight, bias)
+    out = F.conv2d(rows.permute(0, 3, 1, 2), weight[..., None, None], bias)
+    return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def _scores(queries, points):
@@ -49,9 +62,10 @@ def gather(values, index):
     return values.flatten(0, 1).index_select(0, rows).view(*index.shape, -1)
 
 
-def operations(wrap=lambda function: function):
-    """A context in which the models and losses use these in place of gsda's kernels."""
+@contextmanager
+def operations(linear, wrap=lambda function: function):
+    """Within it, the models and losses use these in place of gsda's kernels."""
     searches = {f.__name__: wrap(f) for f in (knn, knn_others, nearest, ball_query)}
-    return mock.patch.multiple(
-        kernels, **searches, farthest_points=farthest_points, gather=gather, product=torch.matmul
-    )
+    others = {"farthest_points": farthest_points, "gather": gather, "product": torch.matmul}
+    with mock.patch.multiple(kernels, **searches, **others), mock.patch.object(F, "linear", linear):
+        yield

@@ -5,13 +5,13 @@ search loop on the same clouds; the plain side has unfused layers, the operation
 and the best of several batch sizes.
 """
 
+import ctypes
 import sys
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import product
-from statistics import median
 from unittest import mock
 
 import numpy as np
@@ -45,6 +45,7 @@ GPU = DEVICE.type == "cuda"
 TARGETS = 9 if GPU else 1  # of each shape: the paper's nine, where batches are large enough
 BATCHES = (36, 126, 504) if GPU else (1, 4, 16, 32)
 REPEATS = 5 if GPU else 3
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's
 
 
 @cache
@@ -58,14 +59,28 @@ attacked = partial(clouds, repeats=TARGETS)
 
 
 def seconds(work, repeats=REPEATS):
-    """The median, after one call to warm up."""
+    """The least, which others on the machine disturb least, after one call to warm up."""
     times = []
     for _ in range(repeats + 1):
         start = time.perf_counter()
         work()
         torch.accelerator.synchronize() if GPU else None
         times.append(time.perf_counter() - start)
-    return median(times[1:])
+    return min(times[1:])
+
+
+@cache
+def fastest_product():
+    """The operations a second of a large matrix product, and the way to it."""
+    square = torch.rand(*[8192 if GPU else 2048] * 2, device=DEVICE)
+    square = square.half() if GPU else square
+    ways = [plain.product] if GPU else [plain.product, plain.convolution]
+    rates = [(2 * len(square) ** 3 / seconds(partial(w, square, square), 20), w) for w in ways]
+    return max(rates, key=lambda pair: pair[0])
+
+
+def plainly(*wrap):
+    return plain.operations(fastest_product()[1], *wrap)
 
 
 class MeasuredError(Exception):
@@ -158,7 +173,7 @@ def attack_row(method, name):
     row = {"ours": step_cost(method, fast, points, replay=GPU and name in VICTIMS)}
     # The counter cannot follow a leaf into a module, hence the copy.
     row["products"] = step_cost(method, lambda x: fast(x.clone()), points[:1], products)
-    with plain.operations():
+    with plainly():
         row["plain"] = best(lambda n: step_cost(method, model, attacked(n)), batches)
     if GPU and not heavy:
         row["compiled"] = best(lambda n: compiled_cost(method, model, attacked(n)), batches)
@@ -168,7 +183,7 @@ def attack_row(method, name):
 def compiled_cost(method, model, points):
     torch.compiler.reset()
     compiled = torch.autocast("cuda", torch.float16)(torch.compile(model, dynamic=False))
-    with plain.operations(partial(torch.compile, dynamic=False)):
+    with plainly(partial(torch.compile, dynamic=False)):
         return step_cost(method, lambda x: compiled(x).float(), points)
 
 
@@ -184,7 +199,7 @@ def training_row(name):
     # On a GPU, an epoch of ModelNet40's length, with the recording of its step.
     row["ours"] = cost(307 if GPU else 1, partial(seconds, repeats=1 if GPU else 3))
     eager = mock.patch.multiple(loop, fused=lambda model: nullcontext(), Replayed=lambda step: step)
-    with plain.operations(), eager:
+    with plainly(), eager:
         return row | {"plain": cost(20 if GPU else 1, partial(seconds, repeats=1))}
 
 
@@ -211,7 +226,7 @@ def defense_row(name):
             return seconds(lambda: defense(points, **seeded, **options), repeats) / len(points)
 
     row = {"ours": cost(frozen(function) if isinstance(function, nn.Module) else function)}
-    with plain.operations():
+    with plainly():
         return row | {"plain": cost(function)}
 
 
@@ -220,7 +235,7 @@ def black_box():
     points, model = attacked(usual_batch()), victim("pointnet").eval()
     free = nn.Sequential(nn.Flatten(), nn.Linear(3 * 1024, 2)).to(DEVICE)
     rest, leaf = step_cost("gsda++", free, points), points.clone().requires_grad_()
-    with reduced_precision(True):
+    with reduced_precision(True), plainly():
         passes = seconds(lambda: torch.autograd.grad(model(leaf).sum(), leaf)) / len(points)
     return rest / (rest + passes)
 
@@ -237,11 +252,12 @@ ROWS = {
 
 
 def main(words):
-    square = torch.rand(*[8192 if GPU else 2048] * 2, device=DEVICE)
-    square = square.half() if GPU else square
-    peak = 2 * len(square) ** 3 / min(seconds(lambda: square @ square) for _ in range(3))
+    if sys.platform == "linux":  # keep freed memory, as the workflow does; plain gains most by it
+        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    peak, way = fastest_product()
     print(f"{device_name()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    print(f"A large matrix product runs at {peak / 1e9:,.0f} GFLOP/s. Times are ms a cloud.\n")
+    print(f"A large {way.__name__} runs at {peak / 1e9:,.0f} GFLOP/s. Times are ms a cloud.\n")
     print("| Work | Plain | gsda | Gain | Over compiled | Floor | gsda over floor |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, measure in ROWS.items():
