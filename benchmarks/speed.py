@@ -26,7 +26,6 @@ from gsda.attacks.engine import Problem
 from gsda.attacks.goal import Goal
 from gsda.data.procedural import SHAPES, sample_shape
 from gsda.defenses.gvg import GatherVectors
-from gsda.defenses.if_defense import ConvONet
 from gsda.defenses.pointguard import PointGuard
 from gsda.geometry.clouds import to_unit_ball
 from gsda.geometry.draws import Draws
@@ -197,10 +196,11 @@ def training_row(name):
 
     row = {"products": cost(1, products)}
     # On a GPU, an epoch of ModelNet40's length, with the recording of its step.
-    row["ours"] = cost(307 if GPU else 1, partial(seconds, repeats=1 if GPU else 3))
+    timed = partial(seconds, repeats=1 if GPU else REPEATS)
+    row["ours"] = cost(307 if GPU else 1, timed)
     eager = mock.patch.multiple(loop, fused=lambda model: nullcontext(), Replayed=lambda step: step)
     with plainly(), eager:
-        return row | {"plain": cost(20 if GPU else 1, partial(seconds, repeats=1))}
+        return row | {"plain": cost(20 if GPU else 1, timed)}
 
 
 def lowpass_row():
@@ -208,7 +208,7 @@ def lowpass_row():
     matrices = spectral.laplacian(points)
     return {
         "ours": seconds(lambda: gsda.lowpass(points)) / len(points),
-        "plain": seconds(lambda: torch.linalg.eigh(matrices), 1) / len(points),
+        "plain": seconds(lambda: torch.linalg.eigh(matrices)) / len(points),
         "products": 4 / 3 * 1024**3,  # reduction to tridiagonal form
     }
 
@@ -219,11 +219,10 @@ def defense_row(name):
     if DEFENSES[name].trained:
         function = function().to(DEVICE).eval().requires_grad_(False)
     seeded = {"seed": 0} if DEFENSES[name].random else {}
-    repeats = 1 if isinstance(function, ConvONet) else REPEATS
 
     def cost(defense):
         with torch.no_grad():
-            return seconds(lambda: defense(points, **seeded, **options), repeats) / len(points)
+            return seconds(lambda: defense(points, **seeded, **options)) / len(points)
 
     row = {"ours": cost(frozen(function) if isinstance(function, nn.Module) else function)}
     with plainly():
