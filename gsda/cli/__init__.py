@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from gsda import __version__
+from gsda.runtime.machine import collect_less
 from gsda.settings.errors import InputError
 
 
@@ -88,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    collect_less()
     try:
         import_module(f"gsda.cli.{options.command}").run(options)
     except (InputError, OSError) as error:

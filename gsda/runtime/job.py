@@ -1,6 +1,5 @@
 """The frame around a job of the workflow: its log, its card, its errors and its resume state."""
 
-import gc
 import logging
 import shutil
 import sys
@@ -9,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from gsda.runtime.files import PathLike, sha256
-from gsda.runtime.machine import own_card
+from gsda.runtime.machine import collect_less, own_card
 from gsda.runtime.progress import log
 from gsda.settings.errors import InputError
 from gsda.settings.fingerprint import digest
@@ -19,7 +18,7 @@ from gsda.settings.jobs import Job
 @contextmanager
 def running(log_file: PathLike, *, gpu: bool = False) -> Iterator[None]:
     """Log to `log_file` and the terminal, and end on a user's mistake with just its message."""
-    gc.set_threshold(200_000)  # importing torch makes many objects and next to no garbage
+    collect_less()
     log.setLevel(logging.INFO)
     log.addHandler(logging.FileHandler(log_file, encoding="utf-8"))
     log.addHandler(logging.StreamHandler())

@@ -1,5 +1,7 @@
 """The cores and cards that are at hand, found without importing torch."""
 
+import atexit
+import gc
 import os
 import platform
 import re
@@ -18,6 +20,12 @@ from gsda import __version__
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def collect_less() -> None:
+    """Spare a process seconds at each end: torch and Numba make many objects and little garbage."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def processor() -> str:
