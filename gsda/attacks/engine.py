@@ -7,15 +7,19 @@ samples and never waits for the device, and on CUDA it is recorded once and repl
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from gsda.attacks.goal import Goal
 from gsda.geometry.draws import Draws
 from gsda.runtime.batches import reduced_precision
 from gsda.runtime.replay import Replayed
+
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 class Trial(NamedTuple):
@@ -103,32 +107,29 @@ class Best:
 
 
 class Adam:
-    """Adam on a summed per-cloud loss, with a step count that lives on the device."""
+    """Adam on a summed per-cloud loss, with step counts that live on the device.
+
+    torch's class would cost a second for importing its compiler.
+    """
 
     def __init__(self, variables: Sequence[Tensor], lr: float) -> None:
-        self.variables = [variable.detach().clone().requires_grad_() for variable in variables]
-        self.moments = [(torch.zeros_like(v), torch.zeros_like(v)) for v in self.variables]
-        self.count, self.lr = variables[0].new_zeros(()), lr
+        self.variables = [x.detach().contiguous().clone().requires_grad_() for x in variables]
+        self.first, self.second = ([torch.zeros_like(x) for x in self.variables] for _ in range(2))
+        self.counts, self.lr = [x.new_zeros((), dtype=torch.float32) for x in variables], lr
 
     @torch.no_grad()
     def restart(self, values: Sequence[Tensor]) -> None:
         """In place, so that a recorded step stays valid."""
-        self.count.zero_()
-        for x, value, (first, second) in zip(self.variables, values, self.moments, strict=True):
+        for x, value in zip(self.variables, values, strict=True):
             x.copy_(value)
-            first.zero_()
-            second.zero_()
+        for state in (*self.first, *self.second, *self.counts):
+            state.zero_()
 
     def descend(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss.sum(), self.variables)
+        gradients = [g.contiguous() for g in torch.autograd.grad(loss.sum(), self.variables)]
+        state = self.first, self.second, [], self.counts
         with torch.no_grad():
-            self.count += 1
-            root = (1 - 0.999**self.count).sqrt()
-            rate = self.lr * root / (1 - 0.9**self.count)
-            for x, g, (first, second) in zip(self.variables, gradients, self.moments, strict=True):
-                first.lerp_(g, 0.1)
-                second.lerp_(g * g, 0.001)
-                x.addcdiv_(first * -rate, second.sqrt() + 1e-8 * root)
+            adam(self.variables, gradients, *state, lr=self.lr, **_ADAM)
 
 
 def search(
@@ -151,24 +152,24 @@ def search(
     `beta1_max` it is bisected at once, and only a new best counts as success, as in 3D-ADV.
     """
     cloud = trial(*start).points.detach()
-    best, current, adam = Best(cloud), Best(cloud), Adam(start, lr)
+    best, current, optimiser = Best(cloud), Best(cloud), Adam(start, lr)
     weight = torch.full_like(best.distance, beta1)
     lower, upper = torch.zeros_like(weight), torch.full_like(weight, beta1_max)
 
     def step() -> None:
-        now = trial(*adam.variables)
+        now = trial(*optimiser.variables)
         current.offer(now.points, now.distance, now.reached)
-        adam.descend(now.loss + weight * now.distance)
+        optimiser.descend(now.loss + weight * now.distance)
         if project:
             with torch.no_grad():
-                project(*adam.variables)
+                project(*optimiser.variables)
 
     repeat = problem.repeater(step)
     for _ in range(rounds):
-        adam.restart([x + noise * problem.draws.normal(*x.shape[1:]) for x in start])
+        optimiser.restart([x + noise * problem.draws.normal(*x.shape[1:]) for x in start])
         repeat(steps, 1 / rounds)
         confirmed, improved = best.adopt(current, problem)
         won = confirmed if math.isinf(beta1_max) else improved
         lower, upper = weight.where(won, lower), upper.where(won, weight)
         weight.copy_((2 * weight).where(upper.isinf(), (lower + upper) / 2))
-    return best.result(trial(*adam.variables).points)
+    return best.result(trial(*optimiser.variables).points)
