@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import gsda
+from gsda.attacks.goal import Goal
 from gsda.models.layers import frozen
 from gsda.runtime.batches import reduced_precision
 from gsda.settings.registry import VICTIMS
@@ -55,3 +56,10 @@ def test_a_recorded_step_trains_as_an_eager_one(train, recipe, monkeypatch):
 def test_lowpass_matches_the_cpu(train):
     points = train[0][:64]
     assert_close(gsda.lowpass(points).cpu(), gsda.lowpass(points.cpu()), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["srs", "sor", "lowpass"])
+def test_each_plain_defense_can_be_attacked_through(victim, known, name):
+    model, (clean, labels) = gsda.defended(copy.deepcopy(victim).cuda(), name), known
+    points, goal = gsda.attack(model, clean, labels, "pgd").points, Goal(labels)
+    assert goal.lead(victim(points)).mean() > goal.lead(victim(clean)).mean()

@@ -17,7 +17,7 @@ from gsda.models.layers import evaluating, frozen
 from gsda.runtime.batches import batch_size, in_batches, reduced_precision
 from gsda.runtime.progress import progress
 from gsda.settings.errors import InputError
-from gsda.settings.registry import ATTACKS, Method, Options, find
+from gsda.settings.registry import Method, Options, find_attack
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def attack(
     `settings` are the method's options, and `batch` the number of clouds at once on a CPU. The
     work runs on the model's device and comes back on that of `points`.
     """
-    chosen = find("attack", ATTACKS, method)
+    chosen = find_attack(method, targets is not None)
     options, clouds = chosen.options(settings), as_clouds(points)
     if batch is not None and batch < 1:
         raise InputError(f"batch={batch} must be positive")

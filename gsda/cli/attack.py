@@ -19,11 +19,11 @@ from gsda.reporting.figures import save_figure
 from gsda.reporting.records import to_csv
 from gsda.runtime.files import write_text
 from gsda.settings.errors import InputError, unknown
-from gsda.settings.registry import ATTACKS, find
+from gsda.settings.registry import find_attack
 
 
 def run(options: Namespace) -> None:
-    settings = find("attack", ATTACKS, options.method).options(settings_of(options))
+    settings = find_attack(options.method, bool(options.target)).options(settings_of(options))
     victim, stems = model_of(options), _stems(options.files, options.out)
     classes, files = victim.classes, [Framed.read(path, options, victim) for path in options.files]
     # Whoever reads the results will normalise them again, so they are made to survive that.

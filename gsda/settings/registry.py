@@ -1,7 +1,7 @@
 """Every victim, attack and defense by name, with its options and their defaults."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Annotated, Any, Literal
 
@@ -114,6 +114,8 @@ ATTACKS = {
     "normal": _attack("normal:along_normals", "Normal direction", **_SEARCH, epsilon=0.1, k=20),
 }
 UNTARGETED = {"drop"}  # the workflow gives these no targets
+# Where any wrong class will do, moves stay short, so long ones need less of a price.
+_WITHOUT_TARGET = {"gsda-min": {"chamfer": 0.8, "hausdorff": 20.0}}
 
 DEFENSES = {
     "srs": _defense("srs:srs", "SRS", {"drop": None}, random=True),
@@ -185,3 +187,10 @@ def shown(outputs: Mapping[str, list[str]], experiments: Iterable[str]) -> list[
     """The tables or figures that draw on any of these experiments."""
     have = set(experiments)
     return [name for name, needs in outputs.items() if have & set(needs)]
+
+
+def find_attack(name: str, targeted: bool) -> Method:
+    """The attack, with its defaults for that kind of goal."""
+    method = find("attack", ATTACKS, name)
+    changes = {} if targeted else _WITHOUT_TARGET.get(name, {})
+    return replace(method, defaults=method.defaults | changes)

@@ -19,7 +19,7 @@ from gsda.settings.jobs import (
     SelectJob,
     TrainJob,
 )
-from gsda.settings.registry import ATTACKS, DEFENSES, TRAININGS, VICTIMS, Method, Options
+from gsda.settings.registry import DEFENSES, TRAININGS, VICTIMS, Method, Options, find_attack
 
 J = TypeVar("J", bound=Job)
 
@@ -116,7 +116,7 @@ class Study:
             method = Method("gsda.attacks.foreign:foreign", name, {"margin": 0.0})
             options = {"code": own.code, "options": own.options, "margin": changes.get("margin", 0)}
             return Configured(name=name, method=method, options=options)
-        method = ATTACKS[name]
+        method = find_attack(name, self.config.targets > 0)
         options = method.options(_within(method.defaults, self.config.budget))
         options = method.options(options | self.config.attack_options.get(name, {}))
         options = method.options(options | _within(options, budget or {}) | changes)
