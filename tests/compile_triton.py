@@ -1,27 +1,26 @@
 """Builds each Triton kernel for sm_90, as its wrapper would launch it, and prints its name."""
 
+from unittest import mock
+
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import mangle_type
 
 from gsda.kernels import cuda
 from gsda.runtime.batches import reduced_precision
 
 
-def build(kernel, *args, grid, warmup, **keywords):
-    given = dict(zip(kernel.arg_names, args, strict=False)) | keywords
-    values = {p.name: given.pop(p.name, p.default) for p in kernel.params}
-    constants = {key: value for key, value in values.items() if key.isupper() or value is None}
-    signature = {k: "constexpr" if k in constants else mangle_type(v) for k, v in values.items()}
-    source = ASTSource(kernel, signature, constants)
-    assert triton.compile(source, GPUTarget("cuda", 90, 32), given).asm["cubin"]
-    print(kernel.__name__)
+def build_instead_of_launching(report):
+    hopper, run = (
+        mock.Mock(get_current_target=lambda: GPUTarget("cuda", 90, 32)),
+        triton.JITFunction.run,
+    )
+    triton.runtime.driver.set_active(hopper)
+    triton.JITFunction.run = lambda *args, **more: report(run(*args, **more | {"warmup": True}))
 
 
 if __name__ == "__main__":
-    triton.JITFunction.run = build
+    build_instead_of_launching(lambda kernel: print(kernel.name if kernel.asm["cubin"] else ""))
     points, features = torch.rand(1, 1000, 3), torch.rand(1, 1000, 128)
     weight, index = torch.rand(128, 128), torch.zeros(1, 1000, 20, dtype=torch.long)
     cuda.nearest(points, points)
@@ -39,5 +38,8 @@ if __name__ == "__main__":
         best, winners = cuda.linear_max(features, weight)
         cuda.linear_max_inputs(best, winners, weight, 1000)
         cuda.linear_max_weight(best, winners, features)
-        level = features, (features, index), (weight, weight[0]), weight
+        level = features, (features, index), [(weight, weight[0])], weight
         cuda.layers_max_inputs(*cuda.layers_max(*level), *level)
+        own = [(weight[None, :3, :3], None), (weight[:, :3], weight[0]), (weight[None], None)]
+        chain = points, (None, None), own, weight
+        cuda.layers_max_inputs(*cuda.layers_max(*chain), *chain)

@@ -44,8 +44,8 @@ def squared(queries, points):
     return (queries.double()[:, :, None] - points.double()[:, None]).square().sum(3)
 
 
-def test_nearest_takes_the_lowest_index_among_ties(backend, points):
-    cloud = points()
+def test_nearest_takes_the_lowest_index_among_ties(backend, precision, points):
+    cloud = points() + 1000
     queries = cloud[:, :300] + 1 / 16
     assert_close(kernels.nearest(queries, cloud), squared(queries, cloud).argmin(2))
 
@@ -171,6 +171,29 @@ def test_layers_max(backend, precision, shape, ball):
         return ((rows @ hidden.T.double() + bias).relu() @ weight.T.double()).max(-2).values
 
     agree(ours, reference, *([rows, near] if ball else [rows]), rough=precision)
+
+
+@pytest.mark.parametrize("shape", [(1, 1000), (2, 524), (3, 17)], ids=str)
+def test_a_chain_of_layers_and_of_each_clouds_matrices(backend, shape):
+    if backend not in ("interpreted", "cuda"):
+        return pytest.skip("makes no chains")
+    points, turn, twist, first, second, weight = (
+        torch.randint(-1, 2, s).float()
+        for s in ((*shape, 3), (shape[0], 3, 3), (shape[0], 20, 20), (20, 3), (40, 20), (150, 40))
+    )
+    biases = torch.full((20,), 0.5), torch.full((40,), 0.25)
+    second[0], biases[1][0], weight[:, 0] = 0, 64, 16
+
+    def ours(points, turn, twist):
+        chain = (kernels.chained(points, 40) @ turn).then(first, biases[0]) @ twist
+        return kernels.layers_max(chain, second, biases[1], weight)
+
+    def reference(points, turn, twist):
+        x = (points @ turn @ first.T.double() + biases[0]).relu() @ twist
+        return ((x @ second.T.double() + biases[1]).relu() @ weight.T.double()).max(1).values
+
+    with reduced_precision(True):
+        agree(ours, reference, points, turn, twist, rough=True)
 
 
 def test_square(backend):

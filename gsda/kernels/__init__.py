@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from gsda.kernels import portable
+from gsda.kernels.portable import Hidden
 
 _HAS_TRITON = find_spec("triton") is not None
 
@@ -23,6 +24,19 @@ class Edges(NamedTuple):
     far: Tensor
     near: Tensor
     neighbours: Tensor
+
+
+class Chain(NamedTuple):
+    """Rows (B, N, C) and layers that are yet to be applied to them, by `layers_max`."""
+
+    rows: Tensor
+    layers: tuple[Hidden, ...] = ()
+
+    def then(self, weight: Tensor, bias: Tensor | None) -> "Chain":
+        return Chain(self.rows, (*self.layers, (weight, bias)))
+
+    def __matmul__(self, matrices: Tensor) -> "Chain":
+        return self.then(matrices.mT, None)
 
 
 def _backend(tensor: Tensor) -> ModuleType:
@@ -120,12 +134,22 @@ def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
     return _LinearMax.apply(groups, weight).view(*inputs.shape[:-2], -1)
 
 
-def layers_max(inputs: Tensor | Edges, hidden: Tensor, bias: Tensor, weight: Tensor) -> Tensor:
+def chained(rows: Tensor, widest: int) -> Tensor | Chain:
+    """A `Chain` if several layers, none wider than this, can be kept on the chip; else `rows`."""
+    return Chain(rows) if _backend(rows).fits(rows.shape[2], widest, widest) else rows
+
+
+def layers_max(
+    inputs: Tensor | Edges | Chain, hidden: Tensor, bias: Tensor, weight: Tensor
+) -> Tensor:
     """`linear_max` after a constant layer with a ReLU, on clouds or on `relu_on_edges`."""
+    inputs, before = inputs if isinstance(inputs, Chain) else (inputs, ())
     rows, near, index = inputs if isinstance(inputs, Edges) else (inputs, None, None)
     if _backend(rows).fits(*hidden.shape, ball=0 if index is None else index.shape[2]):
-        best = _LayersMax.apply(rows.flatten(0, -3), near, index, hidden, bias, weight)
+        matrices, biases = zip(*before, (hidden, bias), strict=True)
+        best = _LayersMax.apply(biases, index, weight, rows.flatten(0, -3), near, *matrices)
         return best.unflatten(0, rows.shape[:-2] if index is None else index.shape[:2])
+    assert not before, "a chain must end at the precision at which it began"
     rows = relu_on_edges(inputs) if isinstance(inputs, Edges) else inputs
     middle = linear(rows.flatten(0, -2), hidden, bias, 0)
     return linear_max(middle.unflatten(0, rows.shape[:-1]), weight)
@@ -230,13 +254,13 @@ class _LinearMax(Function):
 
 class _LayersMax(Function):
     @staticmethod
-    def forward(ctx: Any, *given: Any) -> Tensor:
-        raw: list[Any] = [x if x is None else _raw(x) for x in given]
-        rows, near, index, hidden, bias, weight = raw
-        ctx.layers = rows, (near, index), (hidden, bias), weight
+    def forward(ctx: Any, biases: tuple[Tensor | None, ...], *given: Any) -> Tensor:
+        raw: list[Any] = [x if x is None else _raw(x) for x in (*given, *biases)]
+        index, weight, rows, near, *matrices = raw[: len(given)]
+        ctx.layers = rows, (near, index), [*zip(matrices, raw[len(given) :], strict=True)], weight
         best, ctx.winners = _backend(rows).layers_max(*ctx.layers)
         return best
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return *_backend(grad).layers_max_inputs(_raw(grad), ctx.winners, *ctx.layers), *[None] * 4
+        return *[None] * 3, *_backend(grad).layers_max_inputs(_raw(grad), ctx.winners, *ctx.layers)

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _PAIRS = 2**24  # distances held at once
+# A constant weight and bias under a ReLU or, with no bias, a matrix for each cloud.
+Hidden = tuple[Tensor, Tensor | None]
 
 
 def _squared(queries: Tensor, points: Tensor) -> Tensor:

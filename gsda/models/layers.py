@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gsda import kernels
-from gsda.kernels import Edges
+from gsda.kernels import Chain, Edges
 from gsda.kernels.portable import activated
 from gsda.models import moments
 from gsda.runtime.batches import reduced_precision
@@ -34,7 +34,9 @@ class Dense(nn.Module):
         self.slope = slope
         self.fused = self.frozen = False
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor | Chain) -> Tensor | Chain:
+        if isinstance(x, Chain):  # only frozen ReLU layers get one
+            return x.then(self.linear.weight, self.linear.bias)
         rows = x.reshape(-1, x.shape[-1])
         outputs, inputs = self.linear.weight.shape
         if self.fused and (not self.norm or (inputs <= outputs and len(rows) > 16 * inputs)):
@@ -52,7 +54,7 @@ class Dense(nn.Module):
         return activated(kernels.linear_max(x, weight) + bias, self.slope)
 
     def pooled_after(self, hidden: "Dense", x: Any) -> Tensor:
-        """`self.pooled(hidden(x))`. If `hidden` is a frozen ReLU layer, `x` may be `Edges`."""
+        """`self.pooled(hidden(x))`. If `hidden` is a frozen ReLU layer, `x` may be unformed."""
         if not hidden.frozen or hidden.slope:
             return self.pooled(hidden(x))
         best = kernels.layers_max(x, hidden.linear.weight, hidden.linear.bias, self.linear.weight)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from gsda import kernels
 from gsda.models.layers import Dense, Linear, Stack, Victim, narrowed
 
 
@@ -11,17 +12,16 @@ class TNet(nn.Module):
 
     def __init__(self, size: int, width: float) -> None:
         super().__init__()
-        widths = narrowed(width, 64, 128, 1024, 512, 256)
+        self.size, widths = size, narrowed(width, 64, 128, 1024, 512, 256)
         self.local = Stack([size, *widths[:3]])
         self.whole = Stack(widths[2:])
         self.matrix = Linear(widths[-1], size * size)
         nn.init.zeros_(self.matrix.weight)  # start as the identity
         nn.init.zeros_(self.matrix.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        size = x.shape[2]
-        change = self.matrix(self.whole(self.local.pooled(x))).view(-1, size, size)
-        return change + torch.eye(size, device=x.device)
+    def forward(self, x: Tensor | kernels.Chain) -> Tensor:
+        change = self.matrix(self.whole(self.local.pooled(x))).view(-1, self.size, self.size)
+        return change + torch.eye(self.size, device=change.device)
 
 
 class PointNet(Victim):
@@ -47,7 +47,9 @@ class PointNet(Victim):
         )
 
     def _logits(self, points: Tensor) -> tuple[Tensor, Tensor | None]:
-        x, matrix = self.embed(points @ self.input_transform(points)), None
+        widest = self.hidden.linear.out_features
+        rows = kernels.chained(points, widest) if self.hidden.frozen else points
+        x, matrix = self.embed(rows @ self.input_transform(rows)), None
         if self.feature_transform:
             matrix = self.feature_transform(x)
             x = x @ matrix

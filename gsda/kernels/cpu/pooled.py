@@ -31,8 +31,8 @@ Pair = tuple[Any, Any]  # as edges, the centres' rows and their neighbours; else
 
 
 def fits(*widths: int, ball: int = 0) -> bool:
-    """Any size does, since the scratch arrays are laid out for it."""
-    return True
+    """One hidden layer of any size does, since the scratch arrays are laid out for it."""
+    return len(widths) <= 2
 
 
 def _layer(weight: Tensor, bias: Tensor | None = None) -> Layer:
@@ -120,8 +120,11 @@ def _layers_max(
         _max_groups(inputs, edges, (hidden, last[0], last[1], last[2]), span, best, winners)
 
 
-def layers_max(inputs: Tensor, edges: Pair, hidden: Pair, weight: Tensor) -> tuple[Tensor, Tensor]:
+def layers_max(
+    inputs: Tensor, edges: Pair, layers: list[Pair], weight: Tensor
+) -> tuple[Tensor, Tensor]:
     """The maxima and their rows, for each cloud of `inputs` or each centre of `edges`."""
+    (hidden,) = layers
     groups, rows = inputs.shape[:2] if edges[1] is None else edges[1].flatten(0, 1).shape
     weight = padded(weight) if len(hidden[0]) else weight  # as the hidden layer's channels are
     if worth_sifting(rows, weight.shape[1]):
@@ -133,7 +136,7 @@ def layers_max(inputs: Tensor, edges: Pair, hidden: Pair, weight: Tensor) -> tup
 
 
 def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    return layers_max(inputs, (None, None), (weight[:0], None), weight)
+    return layers_max(inputs, (None, None), [(weight[:0], None)], weight)
 
 
 @loose_helper
@@ -213,13 +216,14 @@ def _layers_max_inputs(
 
 
 def layers_max_inputs(
-    grad: Tensor, winners: Tensor, inputs: Tensor, edges: Pair, hidden: Pair, weight: Tensor
-) -> tuple[Tensor, Tensor | None]:
+    grad: Tensor, winners: Tensor, inputs: Tensor, edges: Pair, layers: list[Pair], weight: Tensor
+) -> tuple[Tensor | None, ...]:
     """The gradients of `inputs` and of the centres' rows."""
-    balls, layers = _balls(*edges), (_layer(*hidden), _layer(padded(hidden[0].T)), weight)
+    (hidden,) = layers
+    balls, packed = _balls(*edges), (_layer(*hidden), _layer(padded(hidden[0].T)), weight)
     out = torch.zeros_like(inputs), torch.zeros_like(balls[0])
-    _layers_max_inputs((grad, winners, inputs), balls, *layers, torch.get_num_threads(), out)
-    return out[0], None if edges[0] is None else out[1].view_as(edges[0])
+    _layers_max_inputs((grad, winners, inputs), balls, *packed, torch.get_num_threads(), out)
+    return out[0], None if edges[0] is None else out[1].view_as(edges[0]), None
 
 
 @kernel

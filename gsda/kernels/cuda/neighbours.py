@@ -16,7 +16,7 @@ _MOST_SAMPLED = 16_384  # farthest-point sampling holds a whole cloud in registe
 _MOST_ROUNDED = 16_384  # more indices would leave a 32-bit key too little for the distance
 _MOST_NEIGHBOURS = 63
 
-_NEAREST = {"Q": 512, "P": 8, "num_warps": 4}
+_NEAREST = {"Q": 512, "P": 8, "num_warps": 2}
 _KNN_IN_SPACE = {"Q": 4, "P": 1024, "num_warps": 1}
 _KNN_OF_FEATURES = {"Q": 64, "P": 128, "D": 32, "num_warps": 4, "num_stages": 1}
 _BALL_QUERY = {"Q": 4, "P": 128, "num_warps": 1}
@@ -41,6 +41,12 @@ def _squared(
 
 
 @triton.jit
+def _point(points: tl.tensor, j: tl.tensor, origin: tl.tuple) -> tl.tuple:
+    row = points + 3 * j
+    return tl.load(row) - origin[0], tl.load(row + 1) - origin[1], tl.load(row + 2) - origin[2]
+
+
+@triton.jit
 def _nearest(
     queries: tl.tensor,
     points: tl.tensor,
@@ -49,22 +55,30 @@ def _nearest(
     size: tl.tensor,
     Q: tl.constexpr,
     P: tl.constexpr,
+    EXACT: tl.constexpr,
 ) -> None:
     """Each thread finds its queries' best run of P points, and then the best point of that run."""
     b, q = place(count, Q)
     queries, points = queries + b * count * 3, points + b * size * 3
     best, run = tl.full((Q,), float("inf"), tl.float32), tl.zeros((Q,), tl.int32)
+    origin = _point(points, 0, (0.0, 0.0, 0.0))
+    x, y, z = _point(queries, tl.minimum(q, count - 1), origin)
     for first in range(0, size, P):
         least = best
         for step in tl.static_range(P):
-            least = tl.minimum(least, _squared(queries, q, count, points, first + step, size))
+            if EXACT:
+                score = _squared(queries, q, count, points, first + step, size)
+            else:  # half of it, less the query's own square, takes a third of the instructions
+                u, v, w = _point(points, tl.minimum(first + step, size - 1), origin)
+                score = tl.fma(
+                    -x, u, tl.fma(-y, v, tl.fma(-z, w, 0.5 * tl.fma(u, u, tl.fma(v, v, w * w))))
+                )
+            least = tl.minimum(least, score)
         best, run = least, tl.where(least < best, first, run)
-    found = run
+    best, found = tl.full((Q,), float("inf"), tl.float32), run
     for step in tl.static_range(P):
-        j = run + (P - 1 - step)
-        found = tl.where(
-            (_squared(queries, q, count, points, j, size) == best) & (j < size), j, found
-        )
+        squared = _squared(queries, q, count, points, run + step, size)
+        best, found = tl.minimum(squared, best), tl.where(squared < best, run + step, found)
     tl.store(out + b * count + q, found, q < count)
 
 
@@ -72,7 +86,14 @@ def nearest(queries: Tensor, points: Tensor) -> Tensor:
     batch, count, _ = queries.shape
     out = queries.new_empty(batch, count, dtype=torch.int64)
     _nearest[(batch * triton.cdiv(count, _NEAREST["Q"]),)](
-        queries, points, out, count, points.shape[1], **_NEAREST, enable_fp_fusion=False
+        queries,
+        points,
+        out,
+        count,
+        points.shape[1],
+        EXACT=not precision_is_reduced(),
+        **_NEAREST,
+        enable_fp_fusion=False,
     )
     return out
 

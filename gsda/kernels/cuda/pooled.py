@@ -1,10 +1,11 @@
 """A linear map and the maximum over each group of its rows, without storing the product.
 
-The same kernel can first apply a hidden layer, and before that gather its rows along edges, so
-that a whole level of PointNet++ stays on the chip. Its backward pass computes them again.
+The same kernel can first apply hidden layers, and before those gather its rows along edges, so that
+PointNet or a level of PointNet++ stays on the chip. Its backward pass computes them again.
 Precision is as in `dense`; where it may not be reduced, PyTorch does the work.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,9 +15,9 @@ from torch import Tensor
 
 from gsda.kernels import portable
 from gsda.kernels.cuda.tiles import GRADIENT, add, block, get, put
+from gsda.kernels.portable import Hidden
 from gsda.runtime.batches import precision_is_reduced
 
-Hidden = tuple[Tensor, Tensor] | tuple[None, None]  # weight and bias
 Edges = tuple[Tensor, Tensor] | tuple[None, None]  # the centres' rows, and their neighbours
 
 _WIDEST = 128
@@ -27,7 +28,7 @@ _WEIGHT = {"G": 32, "C": 32, "num_warps": 4}
 
 
 def fits(*widths: int, ball: int = 0) -> bool:
-    """Whether rows and a hidden layer of these widths, in balls of this size, take this path."""
+    """Whether rows and hidden layers of these widths, in balls of this size, take this path."""
     return precision_is_reduced() and max(widths) <= _WIDEST and ball <= _LARGEST_BALL
 
 
@@ -67,17 +68,32 @@ def _rows(
 
 
 @triton.jit
+def _own(matrices: tl.tensor, group: tl.tensor, bias: tl.tensor, CELLS: tl.constexpr) -> tl.tensor:
+    """A layer without a bias has a matrix for each group."""
+    if bias is None:
+        matrices += group * CELLS
+    return matrices
+
+
+@triton.jit
 def _hidden(
     x: tl.tensor,
-    weight: tl.tensor,
-    bias: tl.tensor,
-    DEPTH: tl.constexpr,
-    WIDTH: tl.constexpr,
+    group: tl.tensor,
+    hidden: tl.tuple,
+    biases: tl.tuple,
+    WIDTHS: tl.constexpr,
     W: tl.constexpr,
-) -> tl.tensor:
-    w = tl.arange(0, W)
-    y = tl.dot(x.to(tl.float16), tl.trans(get(weight, w, WIDTH, tl.arange(0, x.shape[1]), DEPTH)))
-    return tl.maximum(y + tl.load(bias + w, w < WIDTH, 0.0)[None, :], 0.0)
+) -> tl.tuple:
+    """`x` and what each layer makes of it, in float16."""
+    levels = (x.to(tl.float16),)
+    for i in tl.static_range(len(hidden)):
+        d, w = tl.arange(0, W[i]), tl.arange(0, W[i + 1])
+        matrix = _own(hidden[i], group, biases[i], WIDTHS[i] * WIDTHS[i + 1])
+        y = tl.dot(levels[i], tl.trans(get(matrix, w, WIDTHS[i + 1], d, WIDTHS[i])))
+        if biases[i] is not None:
+            y = tl.maximum(y + tl.load(biases[i] + w, w < WIDTHS[i + 1], 0.0)[None, :], 0.0)
+        levels += (y.to(tl.float16),)
+    return levels
 
 
 @triton.jit(do_not_specialize=["groups", "size"])
@@ -85,35 +101,32 @@ def _forward(
     inputs: tl.tensor,
     near: tl.tensor,
     index: tl.tensor,
-    hidden: tl.tensor,
-    bias: tl.tensor,
     weight: tl.tensor,
     best: tl.tensor,
     winners: tl.tensor,
+    hidden: tl.tuple,
+    biases: tl.tuple,
     groups: tl.tensor,
     rows: tl.tensor,
     count: tl.tensor,
     size: tl.tensor,
     channels: tl.tensor,
-    DEPTH: tl.constexpr,
-    WIDTH: tl.constexpr,
+    WIDTHS: tl.constexpr,
     G: tl.constexpr,
     K: tl.constexpr,
-    D: tl.constexpr,
     W: tl.constexpr,
     C: tl.constexpr,
 ) -> None:
-    x, _, _ = _rows(inputs, near, index, groups, rows, count, size, DEPTH, G, K, D)
-    if hidden is not None:
-        x = _hidden(x, hidden, bias, DEPTH, WIDTH, W)
-    x = x.to(tl.float16)
+    LAST: tl.constexpr = len(hidden)
     group, slot = _tile(rows, G, K)
+    x, _, _ = _rows(inputs, near, index, groups, rows, count, size, WIDTHS[0], G, K, W[0])
+    x, w = _hidden(x, group, hidden, biases, WIDTHS, W)[LAST], tl.arange(0, W[LAST])
     parts = tl.cdiv(rows, K)
     line = (group + tl.arange(0, G)) * parts + slot // K
     code = K - 1 - tl.minimum(tl.arange(0, G * K) % K, rows - 1 - slot)
     for first in range(0, channels, C):
         c = first + tl.arange(0, C)
-        scores = tl.dot(get(weight, c, channels, tl.arange(0, W), WIDTH), tl.trans(x))
+        scores = tl.dot(get(weight, c, channels, w, WIDTHS[LAST]), tl.trans(x))
         # A score's last bits give way to its row, so that one maximum finds both.
         keys = ((scores.to(tl.int32, bitcast=True) & -K) + code[None, :]).to(
             tl.float32, bitcast=True
@@ -129,84 +142,97 @@ def _backward(
     inputs: tl.tensor,
     near: tl.tensor,
     index: tl.tensor,
-    hidden: tl.tensor,
-    bias: tl.tensor,
     weight: tl.tensor,
     grad: tl.tensor,
     winners: tl.tensor,
     order: tl.tensor,
     for_inputs: tl.tensor,
     for_near: tl.tensor,
+    for_hidden: tl.tuple,
+    hidden: tl.tuple,
+    biases: tl.tuple,
     groups: tl.tensor,
     rows: tl.tensor,
     count: tl.tensor,
     size: tl.tensor,
     channels: tl.tensor,
     ALL: tl.constexpr,
-    DEPTH: tl.constexpr,
-    WIDTH: tl.constexpr,
+    WIDTHS: tl.constexpr,
     G: tl.constexpr,
     K: tl.constexpr,
-    D: tl.constexpr,
     W: tl.constexpr,
     C: tl.constexpr,
 ) -> None:
+    LAST: tl.constexpr = len(hidden)
     group, slot = _tile(rows, G, K)
-    g, w, d = group + tl.arange(0, G), tl.arange(0, W), tl.arange(0, D)
+    g, w = group + tl.arange(0, G), tl.arange(0, W[LAST])
     SHORT: tl.constexpr = weight.dtype.element_ty
     start, stop = 0, channels
     if order is not None:  # channels by their winners: this tile's lie together
         every = tl.arange(0, ALL)
         who = tl.load(winners + group * channels + every, every < channels, 2**30)
         start, stop = tl.sum((who < slot).to(tl.int32)), tl.sum((who < slot + K).to(tl.int32))
-    total = tl.zeros((G * K, W), tl.float32)
+    total = tl.zeros((G * K, W[LAST]), tl.float32)
     for first in range(start, stop, C):
         c = first + tl.arange(0, C)
         if order is not None:
             c = tl.load(order + group * channels + c, c < stop, channels).to(tl.int32)
         won = get(winners, g, groups, c, channels)[:, None] == slot + tl.arange(0, K)[None, :, None]
         one_hot = tl.where(won, get(grad, g, groups, c, channels).to(SHORT)[:, None], 0.0)
-        total = tl.dot(one_hot.reshape(G * K, C), get(weight, c, channels, w, WIDTH), total)
+        total = tl.dot(one_hot.reshape(G * K, C), get(weight, c, channels, w, WIDTHS[LAST]), total)
 
-    x, source, real = _rows(inputs, near, index, groups, rows, count, size, DEPTH, G, K, D)
-    if hidden is not None:
-        total = tl.where(_hidden(x, hidden, bias, DEPTH, WIDTH, W) > 0, total, 0.0)
-        total = tl.dot(total.to(SHORT), get(hidden, w, WIDTH, d, DEPTH).to(SHORT))
+    x, source, real = _rows(inputs, near, index, groups, rows, count, size, WIDTHS[0], G, K, W[0])
+    levels = _hidden(x, group, hidden, biases, WIDTHS, W)
+    for i in tl.static_range(LAST - 1, -1, -1):
+        d, w = tl.arange(0, W[i]), tl.arange(0, W[i + 1])
+        if biases[i] is None:
+            own = _own(for_hidden[i], group, None, WIDTHS[i] * WIDTHS[i + 1])
+            outer = tl.dot(tl.trans(total.to(SHORT)), levels[i].to(SHORT))
+            add(own, w, w < WIDTHS[i + 1], d, WIDTHS[i], outer)
+        else:
+            total = tl.where(levels[i + 1] > 0, total, 0.0)
+        matrix = _own(hidden[i], group, biases[i], WIDTHS[i] * WIDTHS[i + 1])
+        total = tl.dot(total.to(SHORT), get(matrix, w, WIDTHS[i + 1], d, WIDTHS[i]).to(SHORT))
+    d = tl.arange(0, W[0])
     if index is None:
-        inside = real[:, None] & (d < DEPTH)[None, :]
-        tl.store(for_inputs + source[:, None] * DEPTH + d[None, :], total, inside)
+        inside = real[:, None] & (d < WIDTHS[0])[None, :]
+        tl.store(for_inputs + source[:, None] * WIDTHS[0] + d[None, :], total, inside)
     else:
-        total = tl.where(x > 0, total, 0.0)
-        add(for_inputs, source, tl.max(tl.abs(total), 1) > 0, d, DEPTH, total)
-        put(for_near, g, groups, d, DEPTH, tl.sum(total.reshape(G, K, D), 1))
+        total = tl.where(levels[0] > 0, total, 0.0)
+        add(for_inputs, source, tl.max(tl.abs(total), 1) > 0, d, WIDTHS[0], total)
+        put(for_near, g, groups, d, WIDTHS[0], tl.sum(total.reshape(G, K, W[0]), 1))
 
 
 def _layout(
-    inputs: Tensor, index: Tensor | None, weight: Tensor, tile: dict[str, int]
+    inputs: Tensor,
+    index: Tensor | None,
+    hidden: Sequence[Hidden],
+    weight: Tensor,
+    tile: dict[str, int],
 ) -> tuple[int, int, dict[str, Any]]:
-    """How many programs there are, how many share a group, and their sizes."""
-    (batch, size, depth), (channels, width) = inputs.shape, weight.shape
+    """How many programs there are, how many share a group, and their sizes and hidden layers."""
+    (batch, size, depth), channels = inputs.shape, len(weight)
     count, rows = (1, size) if index is None else index.shape[1:]
-    sizes: dict[str, Any] = {**tile, "C": block(channels, tile["C"]), "K": block(rows, tile["P"])}
-    sizes |= {"groups": batch * count, "rows": rows, "count": count, "size": size}
-    sizes |= {"channels": channels, "DEPTH": depth, "WIDTH": width}
-    sizes |= {"G": sizes.pop("P") // sizes["K"], "D": block(depth), "W": block(width)}
-    parts = triton.cdiv(rows, sizes["K"])
-    return triton.cdiv(batch * count, sizes["G"]) * parts, parts, sizes
-
-
-def _in_half(hidden: Hidden) -> tuple[Tensor | None, ...]:
-    return hidden if hidden[0] is None else (hidden[0].half(), hidden[1])
+    widths, biases = (depth, *(w.shape[-2] for w, _ in hidden)), tuple(b for _, b in hidden)
+    given: dict[str, Any] = {**tile, "C": block(channels, tile["C"]), "K": block(rows, tile["P"])}
+    given |= {"groups": batch * count, "rows": rows, "count": count, "size": size}
+    given |= {"channels": channels, "WIDTHS": tuple(map(tl.constexpr, widths))}
+    given |= {"W": tuple(tl.constexpr(block(width)) for width in widths)}
+    given |= {"hidden": tuple(w.half() for w, _ in hidden), "biases": biases}
+    together = given.pop("P") // given["K"]
+    given["G"] = 1 if any(bias is None for bias in biases) else together
+    parts = triton.cdiv(rows, given["K"])
+    return triton.cdiv(batch * count, given["G"]) * parts, parts, given
 
 
 def layers_max(
-    inputs: Tensor, edges: Edges, hidden: Hidden, weight: Tensor
+    inputs: Tensor, edges: Edges, hidden: Sequence[Hidden], weight: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The maxima and their rows, for each cloud of `inputs` or each centre of `edges`."""
-    programs, parts, sizes = _layout(inputs, edges[1], weight, _FORWARD)
-    best = inputs.new_empty(sizes["groups"], parts, len(weight))
+    programs, parts, given = _layout(inputs, edges[1], hidden, weight, _FORWARD)
+    best = inputs.new_empty(given["groups"], parts, len(weight))
     winners = torch.empty_like(best, dtype=torch.int32)
-    _forward[(programs,)](inputs, *edges, *_in_half(hidden), weight.half(), best, winners, **sizes)
+    _forward[(programs,)](inputs, *edges, weight.half(), best, winners, **given)
     if parts > 1:
         best, part = best.max(1, keepdim=True)
         winners = winners.gather(1, part)
@@ -214,33 +240,38 @@ def layers_max(
 
 
 def layers_max_inputs(
-    grad: Tensor, winners: Tensor, inputs: Tensor, edges: Edges, hidden: Hidden, weight: Tensor
-) -> tuple[Tensor, Tensor | None]:
-    """The gradients of `inputs` and of the centres' rows."""
-    programs, parts, sizes = _layout(inputs, edges[1], weight, _BACKWARD)
+    grad: Tensor,
+    winners: Tensor,
+    inputs: Tensor,
+    edges: Edges,
+    hidden: Sequence[Hidden],
+    weight: Tensor,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `inputs`, of the centres' rows, and of each cloud's own matrices."""
+    programs, parts, given = _layout(inputs, edges[1], hidden, weight, _BACKWARD)
     for_inputs = inputs.new_empty(inputs.shape) if edges[0] is None else torch.zeros_like(inputs)
     for_near = None if edges[0] is None else torch.empty_like(edges[0])
+    for_hidden = tuple(torch.zeros_like(w) if bias is None else None for w, bias in hidden)
     order = winners.argsort(dim=1, stable=True) if parts > 1 else None
-    layers = *_in_half(hidden), weight.to(GRADIENT)
     _backward[(programs,)](
-        inputs, *edges, *layers, grad, winners, order, for_inputs, for_near, **sizes,
-        ALL=block(len(weight)),
+        inputs, *edges, weight.to(GRADIENT), grad, winners, order, for_inputs, for_near, for_hidden,
+        **given, ALL=block(len(weight)),
     )  # fmt: skip
-    return for_inputs, for_near
+    return for_inputs, for_near, *for_hidden
 
 
 def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     if not fits(weight.shape[1]):
         return portable.linear_max(inputs, weight)
-    return layers_max(inputs, (None, None), (None, None), weight)
+    return layers_max(inputs, (None, None), [], weight)
 
 
-def linear_max_inputs(grad: Tensor, winners: Tensor, weight: Tensor, rows: int) -> Tensor:
+def linear_max_inputs(grad: Tensor, winners: Tensor, weight: Tensor, rows: int) -> Tensor | None:
     if not fits(weight.shape[1]):
         return portable.linear_max_inputs(grad, winners, weight, rows)
     # Without a hidden layer only the shape of the inputs matters.
     unread = grad.new_empty(()).expand(len(grad), rows, weight.shape[1])
-    return layers_max_inputs(grad, winners, unread, (None, None), (None, None), weight)[0]
+    return layers_max_inputs(grad, winners, unread, (None, None), [], weight)[0]
 
 
 @triton.jit
