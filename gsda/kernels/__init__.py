@@ -106,9 +106,9 @@ def max_on_edges(edges: Edges, slope: float) -> Tensor:
     return _MaxOnEdges.apply(*edges, slope)
 
 
-def max_and_mean(values: Tensor) -> Tensor:
-    """Both over each cloud of `values` (B, N, C), side by side; their gradient is written once."""
-    return _MaxAndMean.apply(values)
+def outer(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """`left.T @ right` and the sum of the rows of `left`, in one pass; no gradient."""
+    return _backend(left).outer(_raw(left), _raw(right))
 
 
 def product(rows: Tensor, matrices: Tensor) -> Tensor:
@@ -122,10 +122,18 @@ def square(matrices: Tensor) -> Tensor:
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float = 1) -> Tensor:
-    """`rows @ weight.T + bias` under a ReLU of this slope; in one pass for constant weights."""
-    if weight.requires_grad or bias.requires_grad:
+    """`rows @ weight.T + bias` under a ReLU of this slope, in one pass where it can be."""
+    if (weight.requires_grad or bias.requires_grad) and not _backend(rows).halves(len(rows)):
         return portable.linear(rows, weight, bias, slope)
     return _Linear.apply(rows, weight, bias, slope)
+
+
+def linear_max_and_mean(clouds: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+    """The maximum and the mean of `linear` over each of `clouds` (B, N, C), side by side."""
+    backend, rows = _backend(clouds), clouds.flatten(0, 1)
+    if backend.halves(len(rows)):
+        return backend.LinearMaxAndMean.apply(clouds, weight, bias, slope)
+    return _MaxAndMean.apply(linear(rows, weight, bias, slope).unflatten(0, clouds.shape[:2]))
 
 
 def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
@@ -223,15 +231,19 @@ class _Linear(Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
         outputs = _backend(rows).linear(_raw(rows), weight, bias, slope)
-        ctx.layer = weight, slope
-        ctx.save_for_backward(None if slope == 1 else outputs)
+        ctx.layer, trained = (weight, slope), any(ctx.needs_input_grad[1:])
+        ctx.save_for_backward(None if slope == 1 else outputs, rows if trained else None)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (outputs,), grad = ctx.saved_tensors, _raw(grad)
+        (outputs, rows), (weight, slope) = ctx.saved_tensors, ctx.layer
+        backend, grad = _backend(grad), _raw(grad)
         outputs = grad if outputs is None else _raw(outputs)
-        return _backend(grad).linear_inputs(grad, outputs, *ctx.layer), None, None, None
+        for_rows = backend.linear_inputs(grad, outputs, weight, slope)
+        if rows is None:
+            return for_rows, None, None, None
+        return for_rows, *backend.linear_weight(grad, outputs, _raw(rows), slope), None
 
 
 class _LinearMax(Function):

@@ -26,9 +26,9 @@ class _OfRows(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
-        mean = rows.mean(0)
+        second, mean = (total / len(rows) for total in kernels.outer(rows, rows))
         ctx.save_for_backward(rows, mean)
-        return mean, rows.T @ rows / len(rows) - mean.outer(mean)
+        return mean, second - mean.outer(mean)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Tensor:
@@ -47,9 +47,9 @@ class _OfEdges(torch.autograd.Function):
         sums, k = kernels.gather_sum(source, index).flatten(0, 1), index.shape[2]
         far, near = source.flatten(0, 1), own.flatten(0, 1)
         ctx.save_for_backward(far, near, sums, uses, index)
-        cross = sums.T @ near
-        second = [(far * uses).T @ far, cross], [cross.T, k * (near.T @ near)]
-        first = torch.cat([sums.sum(0), k * near.sum(0)])
+        (cross, far_sum), (square, near_sum) = kernels.outer(sums, near), kernels.outer(near, near)
+        second = [(far * uses).T @ far, cross], [cross.T, k * square]
+        first = torch.cat([far_sum, k * near_sum])
         return first / index.numel(), torch.cat([torch.cat(r, 1) for r in second]) / index.numel()
 
     @staticmethod

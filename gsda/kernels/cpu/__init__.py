@@ -20,7 +20,7 @@ from gsda.kernels.cpu.pooling import (
     scatter_sum,
 )
 from gsda.kernels.cpu.thin import product
-from gsda.kernels.portable import square
+from gsda.kernels.portable import halves, outer, square
 
 __all__ = [
     "ball_query",
@@ -28,6 +28,7 @@ __all__ = [
     "farthest_points",
     "fits",
     "gather_sum",
+    "halves",
     "knn",
     "layers_max",
     "layers_max_inputs",
@@ -39,6 +40,7 @@ __all__ = [
     "max_off_edges",
     "max_on_edges",
     "nearest",
+    "outer",
     "product",
     "relu_off_edges",
     "relu_on_edges",

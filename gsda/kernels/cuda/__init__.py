@@ -1,6 +1,6 @@
 """The kernels for CUDA, in Triton."""
 
-from gsda.kernels.cuda.dense import linear, linear_inputs, square
+from gsda.kernels.cuda.dense import halves, linear, linear_inputs, linear_weight, outer, square
 from gsda.kernels.cuda.neighbours import ball_query, farthest_points, knn, nearest
 from gsda.kernels.cuda.pooled import (
     fits,
@@ -18,14 +18,17 @@ from gsda.kernels.cuda.pooling import (
     relu_on_edges,
     scatter_sum,
 )
+from gsda.kernels.cuda.wide import LinearMaxAndMean
 from gsda.kernels.portable import cloud_max, product
 
 __all__ = [
+    "LinearMaxAndMean",
     "ball_query",
     "cloud_max",
     "farthest_points",
     "fits",
     "gather_sum",
+    "halves",
     "knn",
     "layers_max",
     "layers_max_inputs",
@@ -34,9 +37,11 @@ __all__ = [
     "linear_max",
     "linear_max_inputs",
     "linear_max_weight",
+    "linear_weight",
     "max_off_edges",
     "max_on_edges",
     "nearest",
+    "outer",
     "product",
     "relu_off_edges",
     "relu_on_edges",

@@ -16,8 +16,8 @@ _MOST_SAMPLED = 16_384  # farthest-point sampling holds a whole cloud in registe
 _MOST_ROUNDED = 16_384  # more indices would leave a 32-bit key too little for the distance
 _MOST_NEIGHBOURS = 63
 
-_NEAREST = {"Q": 512, "P": 8, "num_warps": 2}
-_KNN_IN_SPACE = {"Q": 4, "P": 1024, "num_warps": 1}
+_NEAREST = {"Q": 512, "P": 16, "num_warps": 2}
+_KNN_IN_SPACE = {"Q": 1, "P": 1024, "num_warps": 1}
 _KNN_OF_FEATURES = {"Q": 64, "P": 128, "D": 32, "num_warps": 4, "num_stages": 1}
 _BALL_QUERY = {"Q": 4, "P": 128, "num_warps": 1}
 
@@ -85,14 +85,16 @@ def _nearest(
 def nearest(queries: Tensor, points: Tensor) -> Tensor:
     batch, count, _ = queries.shape
     out = queries.new_empty(batch, count, dtype=torch.int64)
-    _nearest[(batch * triton.cdiv(count, _NEAREST["Q"]),)](
+    # A small batch is spread over a thousand programs, or most of the card would idle.
+    tile = _NEAREST | {"Q": block(batch * count // 1024, _NEAREST["Q"], 64)}
+    _nearest[(batch * triton.cdiv(count, tile["Q"]),)](
         queries,
         points,
         out,
         count,
         points.shape[1],
         EXACT=not precision_is_reduced(),
-        **_NEAREST,
+        **tile,
         enable_fp_fusion=False,
     )
     return out

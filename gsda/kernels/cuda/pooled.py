@@ -61,7 +61,9 @@ def _rows(
     source = group * rows + tl.minimum(slot, rows - 1)
     if index is not None:
         source = group.to(tl.int32) // count * size.to(tl.int64) + tl.load(index + source)
-    x = tl.load(inputs + source[:, None] * DEPTH + d, d < DEPTH, 0.0)
+    x = tl.zeros((G * K, D), tl.float32)
+    if inputs is not None:
+        x = tl.load(inputs + source[:, None] * DEPTH + d, d < DEPTH, 0.0)
     if index is not None:
         x = tl.maximum(x + tl.load(near + group[:, None] * DEPTH + d, d < DEPTH, 0.0), 0.0)
     return x, source, real
@@ -254,8 +256,8 @@ def layers_max_inputs(
     for_hidden = tuple(torch.zeros_like(w) if bias is None else None for w, bias in hidden)
     order = winners.argsort(dim=1, stable=True) if parts > 1 else None
     _backward[(programs,)](
-        inputs, *edges, weight.to(GRADIENT), grad, winners, order, for_inputs, for_near, for_hidden,
-        **given, ALL=block(len(weight)),
+        inputs if hidden else None, *edges, weight.to(GRADIENT), grad, winners, order,
+        for_inputs, for_near, for_hidden, **given, ALL=block(len(weight)),
     )  # fmt: skip
     return for_inputs, for_near, *for_hidden
 
