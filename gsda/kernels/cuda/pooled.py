@@ -23,7 +23,7 @@ Edges = tuple[Tensor, Tensor] | tuple[None, None]  # the centres' rows, and thei
 _WIDEST = 128
 _LARGEST_BALL = 64
 _FORWARD = {"P": 128, "C": 64, "num_warps": 4, "num_stages": 3}
-_BACKWARD = {"P": 64, "C": 64, "num_warps": 4, "num_stages": 2}
+_BACKWARD = {"P": 64, "C": 64, "num_warps": 4, "num_stages": 1}
 _WEIGHT = {"G": 32, "C": 32, "num_warps": 4}
 
 
@@ -94,7 +94,7 @@ def _hidden(
         y = tl.dot(levels[i], tl.trans(get(matrix, w, WIDTHS[i + 1], d, WIDTHS[i])))
         if biases[i] is not None:
             y = tl.maximum(y + tl.load(biases[i] + w, w < WIDTHS[i + 1], 0.0)[None, :], 0.0)
-        levels += (y.to(tl.float16),)
+        levels += (y.to(tl.float16),)  # type: ignore[assignment]
     return levels
 
 
