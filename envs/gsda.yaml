@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python>=3.12
   - filelock>=3.12
   - h5py>=3.10
   - jinja2>=3.1

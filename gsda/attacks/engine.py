@@ -127,9 +127,9 @@ class Adam:
 
     def descend(self, loss: Tensor) -> None:
         gradients = [g.contiguous() for g in torch.autograd.grad(loss.sum(), self.variables)]
-        state = self.first, self.second, [], self.counts
+        moments = self.first, self.second
         with torch.no_grad():
-            adam(self.variables, gradients, *state, lr=self.lr, **_ADAM)
+            adam(self.variables, gradients, *moments, [], self.counts, lr=self.lr, **_ADAM)
 
 
 def search(

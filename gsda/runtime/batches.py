@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
 from gsda.runtime.machine import processor
 from gsda.runtime.progress import log
-
-T = TypeVar("T")
 
 # On a CPU the batch ignores free memory, so that runs repeat exactly, and stays in cache.
 CPU_POINTS_PER_THREAD = 2048
@@ -41,7 +38,7 @@ def batch_size(
     return cpu_batch or max(1, min(share // points, CPU_PAIRS // points**2))
 
 
-def in_batches(work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:
+def in_batches[T](work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:
     """Call `work` on consecutive slices, halving their size whenever the GPU's memory runs out."""
     while start < stop:
         rows = slice(start, min(start + size, stop))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gsda.settings.config import Config
 from gsda.settings.fingerprint import code_digest, digest, files_digest
@@ -21,8 +21,6 @@ from gsda.settings.jobs import (
 )
 from gsda.settings.registry import DEFENSES, TRAININGS, VICTIMS, Method, Options, find_attack
 
-J = TypeVar("J", bound=Job)
-
 
 def slug(name: str) -> str:
     """`name` itself if it is safe in a path and a rule, or else a unique stand-in that is."""
@@ -33,7 +31,7 @@ def slug(name: str) -> str:
     )
 
 
-def with_code(job: J, stage: str, modules: Iterable[str] = ()) -> J:
+def with_code[J: Job](job: J, stage: str, modules: Iterable[str] = ()) -> J:
     return job.model_copy(update={"code": code_digest([f"gsda.stages.{stage}", *modules])})
 
 
