@@ -44,6 +44,7 @@ GPU = DEVICE.type == "cuda"
 TARGETS = 9 if GPU else 1  # of each shape: the paper's nine, where batches are large enough
 BATCHES = (36, 126, 504) if GPU else (1, 4, 16, 32)
 REPEATS = 5 if GPU else 3
+LEAST_SECONDS = 0 if GPU else 2  # a few short repeats can all fall in one busy spell
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's
 
 
@@ -60,7 +61,7 @@ attacked = partial(clouds, repeats=TARGETS)
 def seconds(work, repeats=REPEATS):
     """The least, which others on the machine disturb least, after one call to warm up."""
     times = []
-    for _ in range(repeats + 1):
+    while len(times) <= repeats or sum(times[1:]) < LEAST_SECONDS:
         start = time.perf_counter()
         work()
         torch.accelerator.synchronize() if GPU else None
