@@ -123,8 +123,6 @@ def square(matrices: Tensor) -> Tensor:
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float = 1) -> Tensor:
     """`rows @ weight.T + bias` under a ReLU of this slope, in one pass where it can be."""
-    if (weight.requires_grad or bias.requires_grad) and not _backend(rows).halves(len(rows)):
-        return portable.linear(rows, weight, bias, slope)
     return _Linear.apply(rows, weight, bias, slope)
 
 

@@ -146,6 +146,13 @@ def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -
     return through(grad, outputs, slope) @ weight
 
 
+def linear_weight(
+    grad: Tensor, outputs: Tensor, rows: Tensor, slope: float
+) -> tuple[Tensor, Tensor]:
+    """The gradients of a layer's weight and bias."""
+    return outer(through(grad, outputs, slope), rows)
+
+
 def fits(*widths: int, ball: int = 0) -> bool:
     """Whether this backend has a `layers_max` of its own for these sizes."""
     return False

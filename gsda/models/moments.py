@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gsda import kernels
@@ -34,7 +35,8 @@ class _OfRows(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> Tensor:
         rows, mean = ctx.saved_tensors
         both = (grads[1] + grads[1].T) / len(rows)
-        return torch.addmm(grads[0] / len(rows) - mean @ both, rows, both)
+        linear = kernels.linear if rows.is_cpu else F.linear  # `both` would underflow in float16
+        return linear(rows, both, grads[0] / len(rows) - mean @ both)
 
 
 class _OfEdges(torch.autograd.Function):

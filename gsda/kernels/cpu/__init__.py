@@ -2,6 +2,7 @@
 
 from gsda.kernels.cpu.dense import linear, linear_inputs
 from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn, nearest
+from gsda.kernels.cpu.outer import linear_weight, outer
 from gsda.kernels.cpu.pooled import (
     fits,
     layers_max,
@@ -20,7 +21,7 @@ from gsda.kernels.cpu.pooling import (
     scatter_sum,
 )
 from gsda.kernels.cpu.thin import product
-from gsda.kernels.portable import halves, outer, square
+from gsda.kernels.portable import halves, square
 
 __all__ = [
     "ball_query",
@@ -37,6 +38,7 @@ __all__ = [
     "linear_max",
     "linear_max_inputs",
     "linear_max_weight",
+    "linear_weight",
     "max_off_edges",
     "max_on_edges",
     "nearest",

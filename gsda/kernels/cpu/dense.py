@@ -1,4 +1,4 @@
-"""Constant linear layers on many rows, fused with the activation that follows them."""
+"""Linear layers on many rows, fused with the activation that follows them."""
 
 import numpy as np
 import torch
@@ -19,7 +19,8 @@ _PACKED = WeakIdKeyDictionary()
 def _constant_panels(weight: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
     """`panels_of`, kept for as long as the weight lives unchanged."""
     kept, key = _PACKED.setdefault(weight, {}), (transposed, precision_is_reduced())
-    version = object() if weight.is_inference() else weight._version  # those count no changes
+    uncounted = weight.requires_grad or weight.is_inference()  # their changes may go unrecorded
+    version = object() if uncounted else weight._version
     if key not in kept or kept[key][0] != version:
         kept[key] = version, panels_of(weight.T if transposed else weight)
     return kept[key][1]

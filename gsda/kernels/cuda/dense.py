@@ -142,7 +142,8 @@ def outer(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 def linear_weight(
     grad: Tensor, outputs: Tensor, rows: Tensor, slope: float
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of a layer's weight and bias."""
+    if not halves(len(grad)):
+        return portable.linear_weight(grad, outputs, rows, slope)
     return _summed(grad, None if slope == 1 else outputs, rows, slope, GRADIENT)
 
 
