@@ -340,6 +340,8 @@ def test_a_weight_that_changes_in_place_is_packed_again():
     rows, weight, bias = torch.randn(100, 8), torch.randn(5, 8), torch.zeros(5)
     before = kernels.linear(rows, weight, bias)
     assert_close(kernels.linear(rows, weight.mul_(2), bias), 2 * before)
+    weight.requires_grad_().data.mul_(2)  # as an optimiser may, with no trace in its version
+    assert_close(kernels.linear(rows, weight, bias), 4 * before)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
