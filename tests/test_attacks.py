@@ -115,7 +115,8 @@ def test_gsda_min_succeeds_within_500_passes_and_distorts_less(victim, known):
     theirs = gsda.attack(victim, clean, labels, "gsda", (labels + 3) % 10, rounds=1)
     assert ours.success.all()
     assert len(passes) <= 500
-    assert (ours.points - clean).norm() < (theirs.points - clean).norm()
+    both = theirs.success  # a failed attack's distortion says nothing
+    assert (ours.points - clean)[both].norm() < (theirs.points - clean)[both].norm()
 
 
 def test_the_fused_path_attacks_as_the_plain_one_does(victim, known, monkeypatch):
