@@ -34,10 +34,7 @@ if __name__ == "__main__":
     cuda.square(weight[None])
     with reduced_precision(True):
         cuda.knn(features, features, 20, False)
-        rows = edges.view(-1, 128)
-        cuda.linear_weight(rows, rows, rows, 0)
-        pooled = cuda.LinearMaxAndMean.apply(edges[0].requires_grad_(), weight, weight[0], 0.2)
-        pooled.sum().backward()
+        cuda.linear(edges.view(-1, 128), weight, weight[0], 0)
         best, winners = cuda.linear_max(features, weight)
         cuda.linear_max_inputs(best, winners, weight, 1000)
         cuda.linear_max_weight(best, winners, features)

@@ -124,6 +124,7 @@ def test_gathering(backend, channels):
 
     agree(lambda v: kernels.gather(v, index), rows, values)
     agree(lambda v: kernels.gather_sum(v, index), lambda v: rows(v).sum(2), values)
+    agree(kernels.max_and_mean, lambda v: torch.cat([v.amax(1), v.mean(1)], 1), values)
     agree(
         lambda v, n: kernels.max_on_edges(Edges(v, n, index), 0.2),
         lambda v, n: F.leaky_relu(rows(v) + n[:, :, None], 0.2).max(2).values,
@@ -221,25 +222,6 @@ def test_linear(backend, precision, shape, slope):
 
     agree(ours, reference, rows, rough=precision)
     agree(ours, reference, rows, weight, bias, rough=precision)
-
-
-@pytest.mark.parametrize(
-    "shape", [(1, 1000, 131), (1, 1536, 19), (2, 524, 64), (3, 17, 5)], ids=str
-)
-def test_linear_max_and_mean(backend, precision, shape):
-    clouds, weight = (torch.randint(-2, 3, size) / 2 for size in (shape, (150, shape[-1])))
-    clouds[:, -1] = clouds[:, 0]  # a duplicate point
-    bias = torch.randint(-80, 81, (150,)) / 4 + 1 / 8  # every result is exact in float16
-
-    def ours(x, weight=weight, bias=bias):
-        return kernels.linear_max_and_mean(x, weight, bias, 0.25)
-
-    def reference(x, weight=weight, bias=bias):
-        y = F.leaky_relu(x @ weight.T.double() + bias, 0.25)
-        return torch.cat([y.max(1).values, y.mean(1)], 1)
-
-    agree(ours, reference, clouds, rough=precision)
-    agree(ours, reference, clouds, weight, bias, rough=precision)
 
 
 @pytest.mark.parametrize("shape", [(1000, 3, 3), (1536, 131, 3), (524, 64, 150)], ids=str)
@@ -364,4 +346,4 @@ def test_triton_kernels_compile_for_hopper():
     command = [sys.executable, "-m", "tests.compile_triton"]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert len(set(run.stdout.split())) == 18
+    assert len(set(run.stdout.split())) == 15

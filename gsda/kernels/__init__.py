@@ -106,6 +106,11 @@ def max_on_edges(edges: Edges, slope: float) -> Tensor:
     return _MaxOnEdges.apply(*edges, slope)
 
 
+def max_and_mean(values: Tensor) -> Tensor:
+    """Both over each cloud of `values` (B, N, C), side by side; their gradient is written once."""
+    return _MaxAndMean.apply(values)
+
+
 def outer(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """`left.T @ right` and the sum of the rows of `left`, in one pass; no gradient."""
     return _backend(left).outer(_raw(left), _raw(right))
@@ -123,15 +128,9 @@ def square(matrices: Tensor) -> Tensor:
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float = 1) -> Tensor:
     """`rows @ weight.T + bias` under a ReLU of this slope, in one pass where it can be."""
+    if (weight.requires_grad or bias.requires_grad) and not rows.is_cpu:
+        return portable.linear(rows, weight, bias, slope)
     return _Linear.apply(rows, weight, bias, slope)
-
-
-def linear_max_and_mean(clouds: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
-    """The maximum and the mean of `linear` over each of `clouds` (B, N, C), side by side."""
-    backend, rows = _backend(clouds), clouds.flatten(0, 1)
-    if backend.halves(len(rows)):
-        return backend.LinearMaxAndMean.apply(clouds, weight, bias, slope)
-    return _MaxAndMean.apply(linear(rows, weight, bias, slope).unflatten(0, clouds.shape[:2]))
 
 
 def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:

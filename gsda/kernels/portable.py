@@ -121,11 +121,6 @@ def outer(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     return left.T @ right, left.sum(0)
 
 
-def halves(rows: int) -> bool:
-    """Whether this backend computes a layer on so many rows, and its training, in 16-bit floats."""
-    return False
-
-
 def activated(y: Tensor, slope: float) -> Tensor:
     """A ReLU of this slope (1 for none), in place."""
     if slope == 1:

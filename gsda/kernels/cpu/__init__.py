@@ -21,7 +21,7 @@ from gsda.kernels.cpu.pooling import (
     scatter_sum,
 )
 from gsda.kernels.cpu.thin import product
-from gsda.kernels.portable import halves, square
+from gsda.kernels.portable import square
 
 __all__ = [
     "ball_query",
@@ -29,7 +29,6 @@ __all__ = [
     "farthest_points",
     "fits",
     "gather_sum",
-    "halves",
     "knn",
     "layers_max",
     "layers_max_inputs",

@@ -1,6 +1,6 @@
 """The kernels for CUDA, in Triton."""
 
-from gsda.kernels.cuda.dense import halves, linear, linear_inputs, linear_weight, outer, square
+from gsda.kernels.cuda.dense import linear, linear_inputs, square
 from gsda.kernels.cuda.neighbours import ball_query, farthest_points, knn, nearest
 from gsda.kernels.cuda.pooled import (
     fits,
@@ -18,17 +18,14 @@ from gsda.kernels.cuda.pooling import (
     relu_on_edges,
     scatter_sum,
 )
-from gsda.kernels.cuda.wide import LinearMaxAndMean
-from gsda.kernels.portable import cloud_max, product
+from gsda.kernels.portable import cloud_max, linear_weight, outer, product
 
 __all__ = [
-    "LinearMaxAndMean",
     "ball_query",
     "cloud_max",
     "farthest_points",
     "fits",
     "gather_sum",
-    "halves",
     "knn",
     "layers_max",
     "layers_max_inputs",

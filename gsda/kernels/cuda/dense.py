@@ -10,20 +10,13 @@ import triton.language as tl
 from torch import Tensor
 
 from gsda.kernels import portable
-from gsda.kernels.cuda.tiles import GRADIENT, add, block, get, place, put, split_dot
+from gsda.kernels.cuda.tiles import GRADIENT, block, get, place, put, split_dot
 from gsda.runtime.batches import precision_is_reduced
 
 _FEWEST_ROWS = 4096  # cuBLAS spreads a smaller product better
 _THIN = {"R": 128, "C": 128, "D": 64, "num_warps": 4, "num_stages": 2}
-_DEEP = {"R": 128, "C": 256, "D": 32, "num_warps": 8, "num_stages": 4}
-_HALVED = {"R": 128, "C": 256, "D": 64, "num_warps": 8, "num_stages": 3}
-_OUTER = {"R": 32, "C": 128, "D": 128, "num_warps": 8, "num_stages": 3, "programs": 256}
+_DEEP = {"R": 128, "C": 256, "D": 32, "num_warps": 8, "num_stages": 3}
 _SQUARE = {"R": 128, "C": 128, "D": 32, "num_warps": 8, "num_stages": 3}
-
-
-def halves(rows: int) -> bool:
-    """Whether a layer on so many rows is computed in 16 bits."""
-    return rows >= _FEWEST_ROWS and precision_is_reduced()
 
 
 @triton.jit
@@ -57,16 +50,10 @@ def _linear(
 
 
 def _product(
-    inputs: Tensor,
-    outputs: Tensor | None,
-    matrix: Tensor,
-    bias: Tensor | None,
-    slope: float,
-    dtype: torch.dtype = torch.float32,
+    inputs: Tensor, outputs: Tensor | None, matrix: Tensor, bias: Tensor | None, slope: float
 ) -> Tensor:
     rows, (depth, columns) = len(inputs), matrix.shape
-    out = inputs.new_empty(rows, columns, dtype=dtype)
-    tile = _THIN if depth <= 128 else _DEEP if inputs.itemsize == 4 else _HALVED
+    out, tile = inputs.new_empty(rows, columns), _THIN if depth <= 128 else _DEEP
     tile = tile | {"C": block(columns, tile["C"]), "D": block(depth, tile["D"])}
     _linear[(triton.cdiv(rows, tile["R"]) * triton.cdiv(columns, tile["C"]),)](
         inputs, outputs, matrix.contiguous(), bias, out, rows, depth, columns, float(slope), **tile
@@ -74,77 +61,16 @@ def _product(
     return out
 
 
-def linear(
-    rows: Tensor, weight: Tensor, bias: Tensor, slope: float, dtype: torch.dtype = torch.float32
-) -> Tensor:
-    if not halves(len(rows)):
+def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+    if len(rows) < _FEWEST_ROWS or not precision_is_reduced():
         return portable.linear(rows, weight, bias, slope)
-    return _product(rows, None, weight.T.half(), bias.contiguous(), slope, dtype)
+    return _product(rows, None, weight.T.half(), bias.contiguous(), slope)
 
 
 def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -> Tensor:
-    if not halves(len(grad)):
+    if len(grad) < _FEWEST_ROWS or not precision_is_reduced():
         return portable.linear_inputs(grad, outputs, weight, slope)
     return _product(grad, None if slope == 1 else outputs, weight.to(GRADIENT), None, slope)
-
-
-@triton.jit
-def _outer(
-    left: tl.tensor,
-    outputs: tl.tensor,
-    right: tl.tensor,
-    out: tl.tensor,
-    sums: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    depth: tl.tensor,
-    slope: tl.tensor,
-    SHORT: tl.constexpr,
-    R: tl.constexpr,
-    C: tl.constexpr,
-    D: tl.constexpr,
-) -> None:
-    c, d = tl.program_id(0) * C + tl.arange(0, C), tl.program_id(1) * D + tl.arange(0, D)
-    total, own = tl.zeros((C, D), tl.float32), tl.zeros((R, C), tl.float32)
-    for first in range(tl.program_id(2) * R, rows, tl.num_programs(2) * R):
-        r = first + tl.arange(0, R).to(tl.int64)
-        x = get(left, r, rows, c, columns)
-        if outputs is not None:
-            x = tl.where(get(outputs, r, rows, c, columns) > 0, x, slope * x)
-        total = tl.dot(tl.trans(x.to(SHORT)), get(right, r, rows, d, depth).to(SHORT), total)
-        own += x
-    add(out, c, c < columns, d, depth, total)
-    if tl.program_id(1) == 0:
-        tl.atomic_add(sums + c, tl.sum(own, 0), c < columns, "relaxed")
-
-
-def _summed(
-    left: Tensor, outputs: Tensor | None, right: Tensor, slope: float, dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    (rows, columns), depth = left.shape, right.shape[1]
-    out, sums = right.new_zeros(columns, depth), right.new_zeros(columns)
-    tile = _OUTER | {"C": block(columns, _OUTER["C"]), "D": block(depth, _OUTER["D"])}
-    grid = triton.cdiv(columns, tile["C"]), triton.cdiv(depth, tile["D"])
-    shares = min(triton.cdiv(tile.pop("programs"), grid[0] * grid[1]), triton.cdiv(rows, 256))
-    short = getattr(tl, str(dtype).removeprefix("torch."))
-    _outer[(*grid, shares)](
-        left, outputs, right, out, sums, rows, columns, depth, float(slope), short, **tile
-    )
-    return out, sums
-
-
-def outer(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    if not halves(len(left)):
-        return portable.outer(left, right)
-    return _summed(left, None, right, 1, torch.float16)
-
-
-def linear_weight(
-    grad: Tensor, outputs: Tensor, rows: Tensor, slope: float
-) -> tuple[Tensor, Tensor]:
-    if not halves(len(grad)):
-        return portable.linear_weight(grad, outputs, rows, slope)
-    return _summed(grad, None if slope == 1 else outputs, rows, slope, GRADIENT)
 
 
 @triton.jit
