@@ -23,6 +23,7 @@ Edges = tuple[Tensor, Tensor] | tuple[None, None]  # the centres' rows, and thei
 _WIDEST = 128
 _LARGEST_BALL = 64
 _FORWARD = {"P": 128, "C": 64, "num_warps": 4, "num_stages": 3}
+# One stage: with two and C=32, this kernel made an illegal memory access on an H100 (Triton 3.6).
 _BACKWARD = {"P": 64, "C": 64, "num_warps": 4, "num_stages": 1}
 _WEIGHT = {"G": 32, "C": 32, "num_warps": 4}
 
