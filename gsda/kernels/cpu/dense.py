@@ -18,11 +18,12 @@ _PACKED = WeakIdKeyDictionary()
 
 def _constant_panels(weight: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
     """`panels_of`, kept for as long as the weight lives unchanged."""
+    matrix = weight.T if transposed else weight
+    if weight.requires_grad or weight.is_inference():  # their changes may go unrecorded
+        return panels_of(matrix)
     kept, key = _PACKED.setdefault(weight, {}), (transposed, precision_is_reduced())
-    uncounted = weight.requires_grad or weight.is_inference()  # their changes may go unrecorded
-    version = object() if uncounted else weight._version
-    if key not in kept or kept[key][0] != version:
-        kept[key] = version, panels_of(weight.T if transposed else weight)
+    if key not in kept or kept[key][0] != weight._version:
+        kept[key] = weight._version, panels_of(matrix)
     return kept[key][1]
 
 

@@ -54,9 +54,10 @@ def _outer(
 def linear_weight(
     grad: Tensor, outputs: Tensor, rows: Tensor, slope: float
 ) -> tuple[Tensor, Tensor]:
-    parts, right = torch.get_num_threads(), padded(rows)
+    parts = torch.get_num_threads()
     if len(rows) < parts * _DEPTH:
         return portable.linear_weight(grad, outputs, rows, slope)
+    right = padded(rows)
     out = torch.zeros(parts, grad.shape[1], right.shape[1])
     totals = torch.zeros(out.shape[:2])
     _outer(grad, outputs, right, float(slope), out, totals)
