@@ -177,8 +177,8 @@ def test_layers_max(backend, precision, shape, ball):
 
 @pytest.mark.parametrize("shape", [(1, 1000), (2, 524), (3, 17)], ids=str)
 def test_a_chain_of_layers_and_of_each_clouds_matrices(backend, shape):
-    if backend not in ("interpreted", "cuda"):
-        return pytest.skip("makes no chains")
+    if backend == "portable":
+        pytest.skip("makes no chains")
     points, turn, twist, first, second, weight = (
         torch.randint(-1, 2, s).float()
         for s in ((*shape, 3), (shape[0], 3, 3), (shape[0], 20, 20), (20, 3), (40, 20), (150, 40))
@@ -187,15 +187,16 @@ def test_a_chain_of_layers_and_of_each_clouds_matrices(backend, shape):
     second[0], biases[1][0], weight[:, 0] = 0, 64, 16
 
     def ours(points, turn, twist):
-        chain = (kernels.chained(points, 40) @ turn).then(first, biases[0]) @ twist
+        chain = (kernels.Chain(points) @ turn).then(first, biases[0]) @ twist
         return kernels.layers_max(chain, second, biases[1], weight)
 
     def reference(points, turn, twist):
         x = (points @ turn @ first.T.double() + biases[0]).relu() @ twist
         return ((x @ second.T.double() + biases[1]).relu() @ weight.T.double()).max(1).values
 
-    with reduced_precision(True):
-        agree(ours, reference, points, turn, twist, rough=True)
+    rough = backend != "cpu"  # which has its own test of reduced precision
+    with reduced_precision(rough):
+        agree(ours, reference, points, turn, twist, rough=rough)
 
 
 def test_square(backend):
@@ -298,6 +299,29 @@ def test_layers_max_at_reduced_precision_on_a_cpu(ball):
     exact, wanted = results(*(x.double() for x in (rows, near, *layers)))
     assert (best - exact).abs().max() < 1e-3 * exact.std()
     assert (grad - wanted).norm() < 0.03 * wanted.norm()  # a near tie may change a winner
+
+
+def test_the_longest_chain_at_reduced_precision_on_a_cpu():
+    given = torch.randn(3, 524, 3), torch.randn(3, 3, 3), torch.randn(3, 70, 70)
+    constants = [torch.randn(s) for s in ((70, 3), 70, (70, 70), 70, (100, 70), 100, (150, 100))]
+
+    def results(kind):
+        rows, turn, twist = leaves = [x.to(kind, copy=True).requires_grad_() for x in given]
+        a, b, c, d, *last = (x.to(kind) for x in constants)
+        x = kernels.chained(rows, 100) @ turn
+        x = (
+            x.then(a, b).then(c, d)
+            if kind == torch.float32
+            else ((x @ a.T + b).relu() @ c.T + d).relu()
+        )
+        best = kernels.layers_max(x @ twist, *last)
+        return best, torch.autograd.grad(best.square().sum(), leaves)
+
+    with reduced_precision(True):
+        best, grads = results(torch.float32)
+    exact, wanted = results(torch.float64)
+    assert (best - exact).abs().max() < 1e-3 * exact.std()
+    assert all((g - w).norm() < 0.03 * w.norm() for g, w in zip(grads, wanted, strict=True))
 
 
 def test_an_edited_helper_is_compiled_again_into_the_kernels_of_other_files(tmp_path):

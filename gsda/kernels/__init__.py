@@ -141,7 +141,9 @@ def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
 
 def chained(rows: Tensor, widest: int) -> Tensor | Chain:
     """A `Chain` if several layers, none wider than this, can be kept on the chip; else `rows`."""
-    return Chain(rows) if _backend(rows).fits(rows.shape[2], widest, widest) else rows
+    if rows.is_cpu and rows.shape[1] < 2 * widest:  # too few to pay for each cloud's own weights
+        return rows
+    return Chain(rows) if _backend(rows).fits(rows.shape[2], widest) else rows
 
 
 def layers_max(

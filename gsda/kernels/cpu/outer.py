@@ -15,9 +15,10 @@ _DEPTH = 240  # rows multiplied at once; no power of two, whose columns would sh
 
 
 @loose_helper
-def _add_rows(
+def add_outer(
     left: Array, outputs: Array, right: Array, slope: float, out: Array, totals: Array
 ) -> None:
+    """Add `left.T @ right` to `out` and `left`'s rows to `totals`, `left` passing a ReLU back."""
     columns, width = out.shape
     words, line = np.zeros((columns + TILE, _DEPTH), np.float32), np.empty(columns, np.float32)
     panel, sums = np.zeros((_DEPTH, PANEL), np.float32), np.empty((len(words), PANEL), np.float32)
@@ -48,7 +49,7 @@ def _outer(
 ) -> None:
     for part in prange(len(out)):
         a, b = share(len(left), part, len(out))
-        _add_rows(left[a:b], outputs[a:b], right[a:b], slope, out[part], totals[part])
+        add_outer(left[a:b], outputs[a:b], right[a:b], slope, out[part], totals[part])
 
 
 def linear_weight(

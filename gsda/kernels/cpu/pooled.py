@@ -1,9 +1,10 @@
 """The layers before a maximum, a group of rows at a time, so that none of them leaves the cache.
 
-A group is a cloud or, given edges, the ball around a centre. Empty arrays stand for no edges, no
-hidden layer and no sieve, which spares Numba a compilation for each case.
+A group is a cloud or, given edges, the ball around a centre. Empty arrays stand for no edges and
+no sieve, which spares Numba a compilation for each case.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,33 +12,21 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from gsda.kernels.cpu.hidden import Layers, Packed, backward, forward, room_for, through_relu
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
-from gsda.kernels.cpu.panels import (
-    BLOCK,
-    PANEL,
-    Layer,
-    apply,
-    multiply,
-    pack,
-    panels_of,
-    scratch_for,
-)
+from gsda.kernels.cpu.panels import BLOCK, PANEL, Layer, multiply, pack, panels_of, scratch_for
 from gsda.kernels.cpu.pooling import contest, crown, padded
 from gsda.kernels.cpu.sieve import coarse_panels, sift, worth_sifting
 from gsda.kernels.cpu.simd import WIDTH, challenge, load, splat
+from gsda.kernels.portable import Hidden
 
 _PLACES = np.arange(BLOCK, dtype=np.float32)
-Pair = tuple[Any, Any]  # as edges, the centres' rows and their neighbours; else a weight and bias
+Pair = tuple[Any, Any]  # as edges, the centres' rows and their neighbours
 
 
 def fits(*widths: int, ball: int = 0) -> bool:
-    """One hidden layer of any size does, since the scratch arrays are laid out for it."""
-    return len(widths) <= 2
-
-
-def _layer(weight: Tensor, bias: Tensor | None = None) -> Layer:
-    panels, sizes = panels_of(weight)
-    return panels, sizes, torch.zeros_like(sizes) if bias is None else padded(bias)
+    """All do, since the scratch arrays are laid out for them."""
+    return True
 
 
 def _balls(near: Tensor | None, index: Tensor | None) -> Pair:
@@ -94,15 +83,12 @@ def _max_groups(
     """`span` counts the panels of all groups, one group after the other."""
     (near, index), (hidden, panels, sizes, exact), (start, stop) = edges, layers, span
     formed = np.empty((index.shape[1], inputs.shape[2]), np.float32)
-    middle = np.empty((index.shape[1] or inputs.shape[1], len(hidden[2])), np.float32)
-    for_hidden, for_last, count = scratch_for(hidden[0]), scratch_for(panels), len(panels)
+    room = room_for(hidden, index.shape[1] or inputs.shape[1])
+    for_last, count = scratch_for(panels), len(panels)
     for g in range(start // count, -(-stop // count)):
-        rows = inputs[g * len(inputs) // len(best)]
-        if len(index):
-            rows = _ball(rows, near[g], index[g], formed)
-        if middle.size:
-            apply(rows, hidden, 0.0, for_hidden, middle)
-            rows = middle[: len(rows)]
+        b = g * len(inputs) // len(best)
+        rows = _ball(inputs[b], near[g], index[g], formed) if len(index) else inputs[b]
+        rows = forward(rows, hidden, b, room)
         first = max(start - g * count, 0)
         own, c = panels[first : stop - g * count], first * PANEL
         if len(exact):
@@ -113,30 +99,31 @@ def _max_groups(
 
 @kernel
 def _layers_max(
-    inputs: Array, edges: Pair, hidden: Layer, last: Layer, parts: int, best: Array, winners: Array
+    inputs: Array, edges: Pair, hidden: Packed, last: Layer, parts: int, best: Array, winners: Array
 ) -> None:
+    panels, sizes, biases = hidden  # a parallel loop takes no tuple of tuples
     for part in prange(parts):
         span = share(len(best) * len(last[0]), part, parts)  # so that even one group is shared
-        _max_groups(inputs, edges, (hidden, last[0], last[1], last[2]), span, best, winners)
+        layers = (panels, sizes, biases), last[0], last[1], last[2]
+        _max_groups(inputs, edges, layers, span, best, winners)
 
 
 def layers_max(
-    inputs: Tensor, edges: Pair, layers: list[Pair], weight: Tensor
+    inputs: Tensor, edges: Pair, hidden: Sequence[Hidden], weight: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The maxima and their rows, for each cloud of `inputs` or each centre of `edges`."""
-    (hidden,) = layers
     groups, rows = inputs.shape[:2] if edges[1] is None else edges[1].flatten(0, 1).shape
-    weight = padded(weight) if len(hidden[0]) else weight  # as the hidden layer's channels are
+    weight = padded(weight) if hidden else weight  # as the hidden layers' channels are
     if worth_sifting(rows, weight.shape[1]):
         last = coarse_panels(weight), torch.empty(0), weight
     else:
         last = *panels_of(weight), weight[:0]
-    given = inputs, _balls(*edges), _layer(*hidden), last, torch.get_num_threads()
+    given = inputs, _balls(*edges), Layers(hidden).packed(), last, torch.get_num_threads()
     return contest(_layers_max, (groups, len(weight)), *given)
 
 
 def linear_max(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    return layers_max(inputs, (None, None), [(weight[:0], None)], weight)
+    return layers_max(inputs, (None, None), [], weight)
 
 
 @loose_helper
@@ -161,28 +148,20 @@ def _won(grad: Array, winners: Array, places: Array, won: Array) -> int:
 
 
 @loose_helper
-def _through_relu(grad: Array, outputs: Array) -> None:
-    for r in range(len(outputs)):
-        for i in range(outputs.shape[1]):
-            grad[r, i] *= np.float32(outputs[r, i] > 0)
-
-
-@loose_helper
 def _add(row: Array, total: Array) -> None:
     for i in range(len(total)):
         total[i] += row[i]
 
 
 @loose_helper
-def _back_groups(given: Any, edges: Pair, layers: Any, span: Pair, out: Pair) -> None:
-    """Only the rows that won have a gradient, so the hidden layer is run again on those alone."""
+def _back_groups(given: Any, edges: Pair, layers: Any, span: Pair, out: Any) -> None:
+    """Only the rows that won have a gradient, so the hidden layers are run again on those alone."""
     (grad, winners, inputs), (near, index), (hidden, transposed, weight) = given, edges, layers
-    (for_inputs, for_near), size = out, index.shape[1] or inputs.shape[1]
+    (for_inputs, for_near, for_weights), size = out, index.shape[1] or inputs.shape[1]
     (places, won), most = np.empty((2, size), np.int64), min(size, len(weight))
     rows = np.empty((most, inputs.shape[2]), np.float32)
-    back = np.empty((most, len(transposed[2])), np.float32)
-    middle, spread = np.empty((2, most, len(hidden[2])), np.float32)
-    for_hidden, for_transposed = scratch_for(hidden[0]), scratch_for(transposed[0])
+    there, back_again = room_for(hidden, most), room_for(transposed, most)
+    spread = np.empty_like(there[-1][1])
     for g in range(*span):
         b, count = g * len(inputs) // len(grad), _won(grad[g], winners[g], places, won)
         for r in range(count):
@@ -192,13 +171,12 @@ def _back_groups(given: Any, edges: Pair, layers: Any, span: Pair, out: Pair) ->
             else:
                 rows[r] = 0
                 _add(inputs[b, won[r]], rows[r])
-        apply(rows[:count], hidden, 0.0, for_hidden, middle)
+        forward(rows[:count], hidden, b, there)
         spread[:count] = 0
         _spread(grad[g], winners[g], weight, places, spread)
-        _through_relu(spread, middle[:count])
-        apply(spread[:count], transposed, 1.0, for_transposed, back)
+        back = backward(spread[:count], rows[:count], there, transposed, b, back_again, for_weights)
         if len(index):
-            _through_relu(back, rows[:count])
+            through_relu(back, rows)
         for r in range(count):
             _add(back[r], for_inputs[b, won[r]])
             if len(index):
@@ -207,23 +185,32 @@ def _back_groups(given: Any, edges: Pair, layers: Any, span: Pair, out: Pair) ->
 
 @kernel
 def _layers_max_inputs(
-    given: Any, edges: Pair, hidden: Layer, transposed: Layer, weight: Array, parts: int, out: Pair
+    given: Any, edges: Pair, both: Any, weight: Array, parts: int, out: Pair, for_weights: Any
 ) -> None:
+    (panels, sizes, biases), (back_panels, back_sizes, zeros) = both
     for part in prange(parts):  # a cloud's groups stay together, since they add to the same rows
         start, stop = share(len(given[2]), part, parts)
         each = len(given[0]) // len(given[2])
-        _back_groups(given, edges, (hidden, transposed, weight), (start * each, stop * each), out)
+        layers = (panels, sizes, biases), (back_panels, back_sizes, zeros), weight
+        span = start * each, stop * each
+        _back_groups(given, edges, layers, span, (out[0], out[1], for_weights))
 
 
 def layers_max_inputs(
-    grad: Tensor, winners: Tensor, inputs: Tensor, edges: Pair, layers: list[Pair], weight: Tensor
+    grad: Tensor,
+    winners: Tensor,
+    inputs: Tensor,
+    edges: Pair,
+    hidden: Sequence[Hidden],
+    weight: Tensor,
 ) -> tuple[Tensor | None, ...]:
-    """The gradients of `inputs` and of the centres' rows."""
-    (hidden,) = layers
-    balls, packed = _balls(*edges), (_layer(*hidden), _layer(padded(hidden[0].T)), weight)
-    out = torch.zeros_like(inputs), torch.zeros_like(balls[0])
-    _layers_max_inputs((grad, winners, inputs), balls, *packed, torch.get_num_threads(), out)
-    return out[0], None if edges[0] is None else out[1].view_as(edges[0]), None
+    """The gradients of `inputs`, of the centres' rows, and of each cloud's own matrices."""
+    balls, layers, parts = _balls(*edges), Layers(hidden), torch.get_num_threads()
+    out, for_weights = (torch.zeros_like(inputs), torch.zeros_like(balls[0])), layers.zeros()
+    both = layers.packed(), layers.packed(transposed=True)
+    _layers_max_inputs((grad, winners, inputs), balls, both, weight, parts, out, for_weights)
+    for_near = None if edges[0] is None else out[1].view_as(edges[0])
+    return out[0], for_near, *layers.gradients(for_weights)
 
 
 @kernel
