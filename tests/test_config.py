@@ -32,11 +32,11 @@ def test_every_cell_of_every_preset_is_made_by_some_job(preset):
 
 
 def test_defaults_follow_the_goal_and_give_way_to_the_users():
-    assert study().attack("gsda-min").options["hausdorff"] == 110
+    assert study().attack("gsda-min").options["hausdorff"] == 100
     options = (
         study(targets=0, attack_options={"gsda-min": {"chamfer": 2}}).attack("gsda-min").options
     )
-    assert (options["chamfer"], options["hausdorff"]) == (2, 20)
+    assert (options["chamfer"], options["hausdorff"]) == (2, 25)
 
 
 def test_the_paper_preset_is_the_papers_protocol():

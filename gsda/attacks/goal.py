@@ -41,10 +41,10 @@ class Goal:
         """The margin loss of Carlini and Wagner."""
         return (kappa - self.lead(logits)).clamp(min=0)
 
-    def log_odds(self, logits: Tensor, sharpness: float = 1.0) -> Tensor:
+    def log_odds(self, logits: Tensor) -> Tensor:
         """A smooth `lead`: the log odds of the wanted outcome, less the margin."""
-        own, others = self._split(logits * sharpness)
-        odds = (own - others.logsumexp(1)) / sharpness
+        own, others = self._split(logits)
+        odds = own - others.logsumexp(1)
         return (odds if self.targeted else -odds) - self.margin
 
     def cross_entropy(self, logits: Tensor) -> Tensor:

@@ -8,16 +8,23 @@ so neither the scale of the logits nor the difficulty of the shape matters.
 import torch
 from torch import Tensor
 
+from gsda import kernels
 from gsda.attacks.engine import Best, Problem, masked_copy
 from gsda.geometry.clouds import PAPER_POINTS
 from gsda.geometry.distances import gaps, l2, unit
 from gsda.spectral import Basis
 
 _STRETCHES = 12  # each ends with a pass of the plain model
-_RATE = 0.3, 0.02  # the step over the radius, first and last
-_SHRINK = 0.06, 0.003  # the radius's relative change, first and last
+_RATE = 0.2, 0.007  # the step over the radius, first and last
+_SHRINK = 0.06, 0.02  # the radius's relative loss on a success, first and last
+# Its gain on a failure, over that loss. Sampling and neighbour search make the logits jump, so it
+# pays to stay in a ball so small that only one step in a dozen succeeds.
+_REGROWTH = 0.08
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
-_PATIENCE, _EASING = 0.25, 1.02  # the share of the steps after which peaks may grow, and how fast
+_SHARPNESS = 5.0, 20.0  # the factor on the logits, before the first success and after
+_PATIENCE = 0.25  # the share of the steps after which an attack with no success is overdue
+_BOLDNESS = 8  # by how much an overdue attack's strides have grown at the last step
+_EASING = 1e4  # by how much the price of peaks could change over all the steps
 
 
 def gsda_min(
@@ -30,7 +37,7 @@ def gsda_min(
     chamfer: float,
     hausdorff: float,
 ) -> Tensor:
-    """The options weigh the low band, the Chamfer sum and the longest move against l2, squared."""
+    """The options weigh the low band, the Chamfer sum and the largest gap against l2, squared."""
     clean, goal = problem.points, problem.goal
     density = clean.shape[1] / PAPER_POINTS
     basis = Basis.of(clean, k)
@@ -41,15 +48,17 @@ def gsda_min(
     change, done = pull.clone(), clean.new_zeros(())
     radius = torch.full_like(clean[:, :1, :1], 0.05)
     seeking = torch.ones_like(radius, dtype=torch.bool)
-    strictness = torch.ones_like(radius)
+    strictness, easing = torch.full_like(radius, 0.1), _EASING ** (1 / steps)
     haste = max(1.0, 200 / steps)  # a short run cannot spend 60 steps on growing
     growth = _SEEKING_GROWTH**haste
 
     def step() -> None:
         points = (clean + change).requires_grad_()
-        logits, outward = problem.model(points), gaps(points, clean)
+        logits, nearest = problem.model(points), kernels.nearest(points, clean)
+        outward = gaps(points, clean, nearest)
         both_ways = outward.sum(1) + gaps(clean, points).sum(1)
-        (towards_goal,) = torch.autograd.grad(goal.log_odds(logits, sharpness=5).sum(), points)
+        odds = goal.log_odds(logits * torch.where(seeking[:, 0], *_SHARPNESS))
+        (towards_goal,) = torch.autograd.grad(odds.sum(), points)
         (off_cloud,) = torch.autograd.grad(both_ways.sum() / 4, points)
         with torch.no_grad():
             size, reached = l2(change), goal.reached(logits)
@@ -62,19 +71,21 @@ def gsda_min(
             seeking.logical_and_(~reached)
             # Strides follow the radius, which therefore grows at first even if the change lags.
             least = (0.05 * growth ** (done * steps)).clamp(max=density**0.5)
-            grown = (size.maximum(least) * growth).where(seeking, radius * (1 + shrink))
+            grown = (size.maximum(least) * growth).where(seeking, radius * (1 + _REGROWTH * shrink))
             radius.copy_((radius.minimum(size) * (1 - shrink)).where(reached, grown))
 
-            # Long strides only add noise, which sampling and neighbour search amplify.
-            stride = (_SEEKING_RATE * haste * radius.clamp(max=density**0.5)).where(
-                seeking, rate * radius
-            )
+            # Long strides add noise, which sampling and neighbour search amplify. They are the
+            # last resort, to leave a local optimum.
+            overdue = (done - _PATIENCE).clamp(min=0) / (1 - _PATIENCE)
+            pace = _SEEKING_RATE * haste * _BOLDNESS**overdue
+            stride = (pace * radius.clamp(max=density**0.5)).where(seeking, rate * radius)
             direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
             pull.add_(stride * (direction - ~seeking * chamfer * off_cloud / radius))
             # A hard target may need a few long moves, so their price falls while it is sought.
-            eased = (strictness / _EASING).where(seeking & (done > _PATIENCE), strictness * _EASING)
+            eased = (strictness / easing).where(seeking & (overdue > 0), strictness * easing)
             strictness.copy_(eased.clamp(0.03, 1))
-            clipped = _clipped(pull, hausdorff * density * strictness)
+            along = kernels.gather(clean, nearest) - clean  # a move along the surface is no peak
+            clipped = along + _clipped(pull - along, hausdorff * density * strictness)
             factor = radius / l2(clipped)[:, None, None].maximum(radius)
             change.copy_(clipped * factor)
             pull.mul_(factor)

@@ -93,7 +93,7 @@ ATTACKS = {
                       epsilon=3.0, band="all"),
     "gsda": _attack("spectral:gsda", "GSDA", **_SPECTRAL, epsilon=3.0),
     "gsda-min": _attack("minimal:gsda_min", "GSDA-min (ours)", steps=480, k=10, keep=None,
-                        low_band=0.1, chamfer=0.3, hausdorff=110.0),
+                        low_band=0.1, chamfer=0.3, hausdorff=100.0),
     "geoa3": _attack("geoa3:geoa3", "GeoA3", **_SEARCH, k=16, chamfer=1.0, hausdorff=0.1,
                      curvature=1.0),
     "3d-adv": _attack("adv3d:add_points", "3D-ADV", **_ADDED, beta1_max=4e4,
@@ -115,7 +115,7 @@ ATTACKS = {
 }
 UNTARGETED = {"drop"}  # the workflow gives these no targets
 # Where any wrong class will do, moves stay short, so long ones need less of a price.
-_WITHOUT_TARGET = {"gsda-min": {"chamfer": 0.8, "hausdorff": 20.0}}
+_WITHOUT_TARGET = {"gsda-min": {"chamfer": 0.8, "hausdorff": 25.0}}
 
 DEFENSES = {
     "srs": _defense("srs:srs", "SRS", {"drop": None}, random=True),
