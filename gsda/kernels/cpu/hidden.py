@@ -17,14 +17,14 @@ from gsda.kernels.cpu.panels import PANEL, apply, panels_of, scratch_for
 from gsda.kernels.cpu.pooling import padded
 from gsda.kernels.portable import Hidden
 
-_MOST = 3  # layers. Empty ones fill the tuples up, since Numba compiles for each length.
+_LAYERS = 3  # empty ones fill the tuples up to this, since Numba compiles for each length
 # Panels, scales and biases, each by layer. The first two have one entry, or one for each cloud.
 Packed = tuple[Any, Any, Any]
 
 
 def _filled(tensors: Sequence[Tensor], dimensions: int, **like: Any) -> tuple[Tensor, ...]:
     empty = torch.empty([0] * dimensions, **like)
-    return (*tensors, *[empty] * (_MOST - len(tensors)))
+    return (*tensors, *[empty] * (_LAYERS - len(tensors)))
 
 
 class Layers:
@@ -37,6 +37,7 @@ class Layers:
         self.own: dict[int, int] = {}  # from the place of a cloud's matrix to its layer's
         for place, (weight, bias) in enumerate(given):
             if bias is None:
+                assert place - 1 not in self.own, "a layer must follow a cloud's own matrix"
                 self.own[place] = len(self.weights)
                 continue
             weight = weight @ given[place - 1][0] if place - 1 in self.own else weight[None]
@@ -78,7 +79,7 @@ def room_for(layers: Packed, rows: int) -> Any:
     """For each layer that is not empty, its scratch arrays and space for its result."""
     return [
         (scratch_for(layers[0][at][0]), np.empty((rows, len(layers[2][at])), np.float32))
-        for at in range(_MOST)
+        for at in range(len(layers[2]))
         if len(layers[2][at])
     ]
 
