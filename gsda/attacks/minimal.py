@@ -22,8 +22,7 @@ _SHRINK = 0.06, 0.02  # the radius's relative loss on a success, first and last
 _REGROWTH = 0.08
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
 _SHARPNESS = 5.0, 20.0  # the factor on the logits, before the first success and after
-_PATIENCE = 0.25  # the share of the steps after which an attack with no success is overdue
-_BOLDNESS = 8  # by how much an overdue attack's strides have grown at the last step
+_PATIENCE = 0.25  # the share of the steps after which an attack with no success may have peaks
 _EASING = 1e4  # by how much the price of peaks could change over all the steps
 
 
@@ -48,7 +47,7 @@ def gsda_min(
     change, done = pull.clone(), clean.new_zeros(())
     radius = torch.full_like(clean[:, :1, :1], 0.05)
     seeking = torch.ones_like(radius, dtype=torch.bool)
-    strictness, easing = torch.full_like(radius, 0.1), _EASING ** (1 / steps)
+    strictness, easing = torch.ones_like(radius), _EASING ** (1 / steps)
     haste = max(1.0, 200 / steps)  # a short run cannot spend 60 steps on growing
     growth = _SEEKING_GROWTH**haste
 
@@ -74,15 +73,14 @@ def gsda_min(
             grown = (size.maximum(least) * growth).where(seeking, radius * (1 + _REGROWTH * shrink))
             radius.copy_((radius.minimum(size) * (1 - shrink)).where(reached, grown))
 
-            # Long strides add noise, which sampling and neighbour search amplify. They are the
-            # last resort, to leave a local optimum.
-            overdue = (done - _PATIENCE).clamp(min=0) / (1 - _PATIENCE)
-            pace = _SEEKING_RATE * haste * _BOLDNESS**overdue
-            stride = (pace * radius.clamp(max=density**0.5)).where(seeking, rate * radius)
+            # Long strides only add noise, which sampling and neighbour search amplify.
+            stride = (_SEEKING_RATE * haste * radius.clamp(max=density**0.5)).where(
+                seeking, rate * radius
+            )
             direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
             pull.add_(stride * (direction - ~seeking * chamfer * off_cloud / radius))
             # A hard target may need a few long moves, so their price falls while it is sought.
-            eased = (strictness / easing).where(seeking & (overdue > 0), strictness * easing)
+            eased = (strictness / easing).where(seeking & (done > _PATIENCE), strictness * easing)
             strictness.copy_(eased.clamp(0.03, 1))
             along = kernels.gather(clean, nearest) - clean  # a move along the surface is no peak
             clipped = along + _clipped(pull - along, hausdorff * density * strictness)
