@@ -119,6 +119,15 @@ def test_gsda_min_succeeds_within_500_passes_and_distorts_less(victim, known):
     assert (ours.points - clean)[both].norm() < (theirs.points - clean)[both].norm()
 
 
+def test_a_heavy_chamfer_weight_does_not_stall_gsda_min(victim, known):
+    clean, labels = known
+    light, heavy = (
+        gsda.distances(gsda.attack(victim, clean, labels, "gsda-min", chamfer=w).points, clean)
+        for w in (0.3, 8)
+    )
+    assert heavy["chamfer"].mean() < 1.05 * light["chamfer"].mean()
+
+
 def test_the_fused_path_attacks_as_the_plain_one_does(victim, known, monkeypatch):
     clean, labels = known
     fast = gsda.attack(victim, clean, labels, "geoa3", rounds=2, steps=100)

@@ -11,7 +11,7 @@ from torch import Tensor
 from gsda import kernels
 from gsda.attacks.engine import Best, Problem, masked_copy
 from gsda.geometry.clouds import PAPER_POINTS
-from gsda.geometry.distances import gaps, l2, unit
+from gsda.geometry.distances import gaps, l2, unit, within
 from gsda.spectral import Basis
 
 _STRETCHES = 12  # each ends with a pass of the plain model
@@ -22,6 +22,7 @@ _SHRINK = 0.06, 0.02  # the radius's relative loss on a success, first and last
 _REGROWTH = 0.08
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
 _SHARPNESS = 5.0, 20.0  # the factor on the logits, before the first success and after
+_DRAG = 0.9  # the most that Chamfer takes of a step; past 1 it outweighs the attack
 _PATIENCE = 0.25  # the share of the steps after which an attack with no success may have peaks
 _EASING = 1e4  # by how much the price of peaks could change over all the steps
 
@@ -78,7 +79,7 @@ def gsda_min(
                 seeking, rate * radius
             )
             direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
-            pull.add_(stride * (direction - ~seeking * chamfer * off_cloud / radius))
+            pull.add_(stride * (direction - ~seeking * within(chamfer * off_cloud / radius, _DRAG)))
             # A hard target may need a few long moves, so their price falls while it is sought.
             eased = (strictness / easing).where(seeking & (done > _PATIENCE), strictness * easing)
             strictness.copy_(eased.clamp(0.03, 1))
