@@ -9,6 +9,7 @@ import gsda
 from gsda.runtime.machine import own_card
 from gsda.settings.config import resolve
 from gsda.settings.experiments import Plan, experiments_of, victims_in
+from gsda.settings.registry import ATTACKS, DEFENSES, TRAININGS
 from gsda.settings.study import Study
 from tests.conftest import ROOT
 
@@ -116,3 +117,9 @@ def test_jobs_take_different_cards(monkeypatch):
             assert {first, os.environ["CUDA_VISIBLE_DEVICES"]} == {"pretend-a", "pretend-b"}
     with offer():
         assert os.environ["CUDA_VISIBLE_DEVICES"] == first
+
+
+@pytest.mark.parametrize("table", [ATTACKS, DEFENSES, TRAININGS])
+def test_every_default_can_be_given_as_an_option(table):
+    for method in table.values():
+        assert method.options(method.defaults) == method.defaults

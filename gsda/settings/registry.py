@@ -24,6 +24,7 @@ OPTION_TYPES: dict[str, Any] = {
     "band": Literal["all", "low", "middle", "high"],
     "distance": Literal["chamfer", "hausdorff"],
     "norm": Literal["l2", "linf"],
+    "targeted": bool,
     "gamma": Share,
     "momentum": Share,
     "drop": NonNegativeInt | None,
@@ -147,7 +148,7 @@ TRAININGS = {
     "spectral-at": Method(
         "gsda.training.spectral_at:half_attacked",
         "Spectral-AT (ours)",
-        {"steps": 2, "epsilon": 1.0, "k": 10},
+        {"steps": 3, "epsilon": 2.4, "k": 10, "targeted": True},
     ),
 }
 

@@ -15,21 +15,25 @@ from gsda.training.recipes import Recipe
 
 @dataclass(frozen=True)
 class Batch:
+    """What a training has at hand to make the clouds that it shows."""
+
     model: nn.Module
+    classes: int
     points: Tensor
     labels: Tensor
     lowpass: Tensor | None
+    augment: Callable[[Tensor], Tensor]
 
 
 def as_given(batch: Batch) -> Tensor:
-    return batch.points
+    return batch.augment(batch.points)
 
 
 def half_lowpass(batch: Batch) -> Tensor:
     """The paper's defense. Half the clouds are swapped, so it takes as many steps as the plain."""
     assert batch.lowpass is not None
     half = len(batch.points) // 2
-    return torch.cat([batch.lowpass[:half], batch.points[half:]])
+    return batch.augment(torch.cat([batch.lowpass[:half], batch.points[half:]]))
 
 
 def train_victim(
@@ -44,13 +48,14 @@ def train_victim(
     **resuming: Any,
 ) -> History:
     """Train `model` on clouds that are on its device."""
+    classes = int(labels.max()) + 1
 
     def batch_loss(rows: Tensor) -> dict[str, Tensor]:
-        shown = show(
-            Batch(model, points[rows], labels[rows], None if lowpass is None else lowpass[rows])
-        )
         # Sampling layers start from the first point, so a shuffle makes them random.
-        shown = recipe.augment(kernels.gather(shown, torch.rand_like(shown[..., 0]).argsort(1)))
+        order = torch.rand(len(rows), points.shape[1], device=points.device).argsort(1)
+        clouds = kernels.gather(points[rows], order)
+        smooth = None if lowpass is None else kernels.gather(lowpass[rows], order)
+        shown = show(Batch(model, classes, clouds, labels[rows], smooth, recipe.augment))
         logits, penalty = getattr(model, "training_pass", lambda x: (model(x), 0))(shown)
         truth = labels[rows].repeat(len(logits) // len(rows))  # a model may take several views
         smoothing = recipe.smoothing * logits.shape[1] / (logits.shape[1] - 1)
