@@ -1,3 +1,5 @@
+import zlib
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from scipy.stats import kstest
 from torch.testing import assert_close
 
 import gsda
-from gsda.geometry.clouds import upright
+from gsda.geometry.clouds import to_unit_ball, upright
 from gsda.geometry.distances import normals
 from gsda.geometry.draws import Draws
 
@@ -63,3 +65,9 @@ def test_upright_is_a_rotation_that_takes_z_to_y():
     assert matrix[2].tolist() == [0, 1, 0]
     assert matrix.det() == 1
     assert_close(upright(matrix, "z", undo=True), torch.eye(3))
+
+
+def test_the_unit_ball_is_the_same_to_the_last_bit_in_every_installation():
+    """Runs are compared by a hash of their normalised data."""
+    clouds = torch.arange(200 * 256 * 3).pow(2).remainder(10_007).view(200, 256, 3) / 4096
+    assert zlib.crc32(to_unit_ball(clouds).numpy()) == 1612012766

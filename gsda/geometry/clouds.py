@@ -40,8 +40,11 @@ def scaled_count(at_paper_size: int, points: int) -> int:
 def unit_frame(points: Tensor) -> tuple[Tensor, Tensor]:
     """The centre and radius that put each cloud in the unit ball."""
     centre = points.mean(-2, keepdim=True)
-    radius = (points - centre).norm(dim=-1, keepdim=True).amax(-2, keepdim=True)
-    return centre, radius.where(radius > 0, 1)
+    # Spelled out, since the data's hash depends on the last bit: torch's `norm` rounds differently
+    # from release to release, and its float32 `sqrt` is not correctly rounded.
+    x, y, z = (points - centre).square().split(1, -1)
+    squared = (x + y + z).amax(-2, keepdim=True)
+    return centre, squared.where(squared > 0, 1).double().sqrt().to(points.dtype)
 
 
 def to_unit_ball(points: Tensor) -> Tensor:
