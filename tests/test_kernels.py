@@ -52,6 +52,25 @@ def test_nearest_takes_the_lowest_index_among_ties(backend, precision, points):
     assert_close(kernels.nearest(queries, cloud), squared(queries, cloud).argmin(2))
 
 
+@pytest.mark.parametrize("size", [2.0**-40, 1.0, 2.0**40])
+def test_nearest_on_a_cpu_misses_nothing_outside_a_slab(points, size):
+    """Slightly moved points narrow the search; one far move, or one of no length, must not."""
+    cloud = points() * torch.rand(3).mul(4).ceil()
+    moves = torch.randint(-1, 2, cloud.shape) / 16
+    moves[:, ::50], moves[:, 5] = 0, 2
+    for queries in (cloud, cloud + moves, torch.cat([cloud + moves, points()], 1)):
+        found = kernels.nearest(size * queries, size * cloud)
+        assert_close(found, squared(queries, cloud).argmin(2))
+
+
+def test_nearest_on_a_cpu_confines_a_nan_to_its_query():
+    cloud = torch.rand(2, 524, 3)
+    queries = cloud.clone()
+    queries[0, 7], queries[1, 7] = torch.nan, torch.inf
+    wanted = torch.arange(524).repeat(2, 1).index_fill(1, torch.tensor(7), 0)
+    assert_close(kernels.nearest(queries, cloud), wanted)
+
+
 @pytest.fixture(params=[False, True], ids=["exact", "reduced"])
 def precision(request, backend):
     if request.param and backend == "cpu":
@@ -238,6 +257,27 @@ def test_product(backend, shape):
     rows, matrices = torch.randn(batch, count, depth), torch.randn(batch, depth, columns) / 8
     for layout in (matrices, matrices.mT.contiguous().mT):
         agree(partial(kernels.product, matrices=layout), lambda x: x @ matrices.double(), rows)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1000), (3, 27, 523), (2, 70, 100)], ids=str)
+def test_product_at_reduced_precision_on_a_cpu_follows_its_matrices(shape):
+    rows, grad = torch.randn(shape, requires_grad=True), torch.randn(shape)
+    matrices = torch.linalg.qr(torch.randn(shape[0], shape[2], shape[2])).Q
+    for _ in range(2):
+        for view in (matrices, matrices.mT):
+            with reduced_precision(True):
+                found = kernels.product(rows, view)
+                (back,) = torch.autograd.grad(found, rows, grad)
+            assert_close(found.double(), rows.double() @ view.double(), atol=3e-3, rtol=0)
+            assert_close(back.double(), grad.double() @ view.mT.double(), atol=3e-3, rtol=0)
+        matrices.neg_()
+
+
+def test_a_trained_weight_is_packed_anew_though_its_change_goes_unrecorded():
+    rows, weight = torch.randn(2, 524, 64), torch.randn(40, 64, requires_grad=True)
+    for _ in range(2):
+        assert_close(kernels.linear_max(rows, weight), (rows @ weight.T).amax(1))
+        weight.data.neg_()
 
 
 @pytest.mark.parametrize("depth", [32, 131, 1000])

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from gsda.attacks.engine import Problem, Trial, search
 from gsda.geometry.distances import chamfer_hausdorff, l2, within
+from gsda.runtime.batches import reduced_precision
 from gsda.spectral import Basis
+
+
+def _decomposed(clean: Tensor, k: int) -> tuple[Basis, Tensor]:
+    basis = Basis.of(clean, k)
+    with reduced_precision(False):  # the largest coefficients' rounding would swamp the smallest
+        return basis, basis.gft(clean)
 
 
 def _distance(points: Tensor, clean: Tensor, chamfer: float, hausdorff: float) -> Tensor:
@@ -33,8 +40,8 @@ def gsda_plus(
 ) -> Tensor:
     """X' = w * h(lambda) * X within `epsilon` of X, with beta2 on the low band's change."""
     clean = problem.points
-    basis = Basis.of(clean, k)
-    spectrum = basis.gft(clean) * basis.band(band, keep)
+    basis, whole = _decomposed(clean, k)
+    spectrum = whole * basis.band(band, keep)
     low = basis.band("low", keep)
     frequency = basis.frequencies / basis.frequencies[:, -1:]
     powers = frequency[..., None] ** torch.arange(terms, device=clean.device)
@@ -54,8 +61,8 @@ def gsda(
 ) -> Tensor:
     """X' = X + Delta, with each Delta within `epsilon` times its coefficient's size."""
     clean = problem.points
-    basis = Basis.of(clean, k)
-    bound = epsilon * basis.gft(clean).abs()
+    basis, spectrum = _decomposed(clean, k)
+    bound = epsilon * spectrum.abs()
 
     def trial(change: Tensor) -> Trial:
         points = clean + basis.igft(change.clamp(-bound, bound))

@@ -1,7 +1,8 @@
 """The kernels for a CPU, in Numba."""
 
 from gsda.kernels.cpu.dense import linear, linear_inputs
-from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn, nearest
+from gsda.kernels.cpu.nearest import nearest
+from gsda.kernels.cpu.neighbours import ball_query, farthest_points, knn
 from gsda.kernels.cpu.outer import linear_weight, outer
 from gsda.kernels.cpu.pooled import (
     fits,

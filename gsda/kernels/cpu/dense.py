@@ -4,27 +4,13 @@ import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from gsda.kernels import portable
+from gsda.kernels.cpu.constants import kept
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 from gsda.kernels.cpu.panels import BLOCK, Layer, apply, apply_to_block, panels_of, scratch_for
 from gsda.kernels.cpu.pooling import padded
 from gsda.kernels.cpu.thin import FEW_ROWS, product
-from gsda.runtime.batches import precision_is_reduced
-
-_PACKED = WeakIdKeyDictionary()
-
-
-def _constant_panels(weight: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
-    """`panels_of`, kept for as long as the weight lives unchanged."""
-    matrix = weight.T if transposed else weight
-    if weight.requires_grad or weight.is_inference():  # their changes may go unrecorded
-        return panels_of(matrix)
-    kept, key = _PACKED.setdefault(weight, {}), (transposed, precision_is_reduced())
-    if key not in kept or kept[key][0] != weight._version:
-        kept[key] = weight._version, panels_of(matrix)
-    return kept[key][1]
 
 
 @kernel
@@ -39,7 +25,7 @@ def _linear(
 def linear(rows: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
     if len(rows) <= FEW_ROWS:
         return portable.activated(product(rows[None], weight.T[None])[0] + bias, slope)
-    panels, sizes = _constant_panels(weight, False)
+    panels, sizes = kept(panels_of, weight)
     out = torch.empty(len(rows), len(sizes))
     _linear(rows, panels, sizes, padded(bias), float(slope), torch.get_num_threads(), out)
     return out[:, : len(weight)].contiguous()
@@ -81,7 +67,7 @@ def _linear_inputs(
 def linear_inputs(grad: Tensor, outputs: Tensor, weight: Tensor, slope: float) -> Tensor:
     if len(grad) <= FEW_ROWS:
         return product(portable.through(grad, outputs, slope)[None], weight[None])[0]
-    panels, sizes = _constant_panels(weight, True)
+    panels, sizes = kept(panels_of, weight.T)
     out = torch.empty(len(grad), len(sizes))
     _linear_inputs(grad, outputs, panels, sizes, float(slope), torch.get_num_threads(), out)
     return out[:, : weight.shape[1]].contiguous()

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from gsda.kernels.cpu.constants import kept
 from gsda.kernels.cpu.jit import Array, loose_helper
 from gsda.kernels.cpu.outer import add_outer
-from gsda.kernels.cpu.panels import PANEL, apply, panels_of, scratch_for
+from gsda.kernels.cpu.panels import apply, panels_of, scratch_for
 from gsda.kernels.cpu.pooling import padded
 from gsda.kernels.portable import Hidden
 
@@ -45,13 +45,8 @@ class Layers:
             self.biases.append(padded(bias))
 
     def packed(self, transposed: bool = False) -> Packed:
-        panels, sizes = [], []
-        for weight in self.weights:
-            weight = padded(weight.mT) if transposed else weight
-            rows = F.pad(weight, (0, 0, 0, -weight.shape[1] % PANEL))
-            words, scales = panels_of(rows.flatten(0, 1))
-            panels.append(words.unflatten(0, (len(rows), -1)))
-            sizes.append(scales.view(len(rows), -1))
+        both = [kept(panels_of, padded(w.mT) if transposed else w) for w in self.weights]
+        panels, sizes = [words for words, _ in both], [scales for _, scales in both]
         biases = [torch.zeros_like(each[0]) for each in sizes] if transposed else self.biases
         return _filled(panels, 4, dtype=torch.int32), _filled(sizes, 2), _filled(biases, 1)
 

@@ -5,16 +5,12 @@ are compared as integers: non-negative floats sort as their bit patterns do, and
 minimum vectorises without fast-math.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
 from gsda.kernels.cpu.jit import Array, helper, kernel
-from gsda.kernels.cpu.pooling import contest, crown, padded
-from gsda.kernels.cpu.simd import WIDTH, challenge, load, splat
 
 _SCRATCH = 2**21  # floats of a product held at once: they stay in the last-level cache
 _LANES = 64
@@ -135,38 +131,6 @@ def knn(queries: Tensor, points: Tensor, k: int, skip_self: bool) -> Tensor:
 
 def _norms(features: Tensor) -> Tensor:
     return features.square().sum(2, keepdim=True)
-
-
-@helper
-def _closeness(planes: Array, q: int, points: Array, j: int) -> Any:
-    """Minus the squared distances from a vector of queries to the point `j`."""
-    dx = load(planes, q) - splat(points[j, 0])
-    dy = load(planes, q + planes.shape[1]) - splat(points[j, 1])
-    dz = load(planes, q + 2 * planes.shape[1]) - splat(points[j, 2])
-    return splat(-0.0) - (dx * dx + dy * dy + dz * dz)
-
-
-@helper
-def _nearest_run(planes: Array, q: int, points: Array, best: Array, winners: Array) -> None:
-    left = right = (splat(-np.inf), splat(0))
-    index = splat(0)
-    for j in range(len(points)):
-        left = challenge(left, _closeness(planes, q, points, j), index)
-        right = challenge(right, _closeness(planes, q + WIDTH, points, j), index)
-        index = index + splat(1)
-    crown(best, winners, q, left, right)
-
-
-@kernel
-def _nearest(planes: Array, points: Array, best: Array, winners: Array) -> None:
-    runs = planes.shape[2] // (2 * WIDTH)
-    for task in prange(len(planes) * runs):
-        b, run = np.int64(task) // runs, np.int64(task) % runs
-        _nearest_run(planes[b], run * 2 * WIDTH, points[b], best[b], winners[b])
-
-
-def nearest(queries: Tensor, points: Tensor) -> Tensor:
-    return contest(_nearest, queries.shape[:2], padded(_planes(queries)), points)[1].long()
 
 
 @helper

@@ -7,6 +7,7 @@ overflow, and a product is off by about 1e-5 of its two factors' lengths: as muc
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
@@ -63,15 +64,22 @@ def _pack_panels(weight: Array, panels: Array, scales: Array) -> None:
                 panels[panel, i, c] = words[c, i]
 
 
+def in_pairs(depth: int) -> bool:
+    """Whether rows of this depth are packed as 16-bit integers."""
+    return FAST_INTEGERS and depth >= 32 and precision_is_reduced()
+
+
 def panels_of(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """`weight` as words (panels, depth, PANEL), and each channel's scale."""
-    channels, depth = weight.shape
-    if FAST_INTEGERS and depth >= 32 and precision_is_reduced():
-        depth = -(-depth // 2)
-    panels = torch.empty(-(-channels // PANEL), depth, PANEL, dtype=torch.int32)
-    scales = torch.zeros(len(panels) * PANEL)
-    _pack_panels(weight.contiguous(), panels, scales)
-    return panels, scales
+    """`weight` (..., channels, depth) as words (..., panels, depth, PANEL), and channel scales."""
+    *batch, channels, depth = weight.shape
+    if channels % PANEL:
+        weight = F.pad(weight, (0, 0, 0, -channels % PANEL))
+    rows = weight.contiguous().view(-1, depth)
+    words = -(-depth // 2) if in_pairs(depth) else depth
+    panels = torch.empty(len(rows) // PANEL, words, PANEL, dtype=torch.int32)
+    scales = torch.empty(len(rows))
+    _pack_panels(rows, panels, scales)
+    return panels.view(*batch, -1, words, PANEL), scales.view(*batch, -1)
 
 
 @loose_helper

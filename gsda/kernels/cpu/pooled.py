@@ -12,6 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from gsda.kernels.cpu.constants import kept
 from gsda.kernels.cpu.hidden import Layers, Packed, backward, forward, room_for, through_relu
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 from gsda.kernels.cpu.panels import BLOCK, PANEL, Layer, multiply, pack, panels_of, scratch_for
@@ -115,9 +116,9 @@ def layers_max(
     groups, rows = inputs.shape[:2] if edges[1] is None else edges[1].flatten(0, 1).shape
     weight = padded(weight) if hidden else weight  # as the hidden layers' channels are
     if worth_sifting(rows, weight.shape[1]):
-        last = coarse_panels(weight), torch.empty(0), weight
+        last = kept(coarse_panels, weight), torch.empty(0), weight
     else:
-        last = *panels_of(weight), weight[:0]
+        last = *kept(panels_of, weight), weight[:0]
     given = inputs, _balls(*edges), Layers(hidden).packed(), last, torch.get_num_threads()
     return contest(_layers_max, (groups, len(weight)), *given)
 
