@@ -15,7 +15,7 @@ from torch.optim.adam import adam
 
 from gsda.attacks.goal import Goal
 from gsda.geometry.draws import Draws
-from gsda.runtime.batches import reduced_precision
+from gsda.models.inference import logits_of
 from gsda.runtime.replay import Replayed
 
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
@@ -95,8 +95,7 @@ class Best:
 
         Returns which were confirmed, and which of them were improvements.
         """
-        with torch.no_grad(), reduced_precision(False):
-            lead = problem.goal.lead(problem.plain(other.points))
+        lead = problem.goal.lead(logits_of(problem.plain, other.points))
         confirmed = other.found & (lead > -problem.goal.margin / 2)
         improved = self.offer(other.points, other.distance, confirmed)
         other.distance.fill_(math.inf)
