@@ -38,6 +38,11 @@ def of_any_class(model, data, count):
     return test.points[rows], test.labels[rows]
 
 
+def estimate(values):
+    """The mean and half of its 95% interval."""
+    return f"{values.mean():.3g} ± {1.96 * values.std() / len(values) ** 0.5:.2g}"
+
+
 def main(folder, shapes, *runs):
     model = gsda.load_model(Path(folder, "clean.safetensors")).to(default_device())
     chosen, rows = read_set([Path(folder, "selection.h5")]), slice(int(shapes))
@@ -53,9 +58,7 @@ def main(folder, shapes, *runs):
             )
         found = gsda.distances(result.points, clean)
         scales = {"l2": 1, "chamfer": 1e4, "hausdorff": 1e3}
-        means = [
-            f"{scale * found[key][result.success].mean():.3g}" for key, scale in scales.items()
-        ]
+        means = [estimate(scale * found[key][result.success]) for key, scale in scales.items()]
         print(f"| {name} | {result.success.sum()}/{len(clean)} | {' | '.join(means)} |", flush=True)
 
 
