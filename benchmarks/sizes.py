@@ -26,6 +26,8 @@ def measure(points, attacks):
     targets = 1 + torch.arange(attacks) % 9
 
     def timed(repeat, *args):
+        repeat(1)  # a first step packs the bases, which is set-up
+        torch.accelerator.synchronize() if GPU else None
         start = time.perf_counter()
         repeat(*args)
         torch.accelerator.synchronize() if GPU else None
@@ -40,7 +42,7 @@ def measure(points, attacks):
 
 
 if __name__ == "__main__":
-    print("| Points | Attacks | Step, ms | Basis and judging, ms | Host memory, GB |")
+    print("| Points | Attacks | Step, ms | Set-up and judging, ms | Host memory, GB |")
     print("|--:|--:|--:|--:|--:|")
     sizes = [(256, 1), (256, 2250), (1024, 1), (1024, 2250), (10_000, 1)]
     for points, attacks in sizes:

@@ -113,7 +113,7 @@ def attack_batches(
     total = len(clouds) - start + 1e-6  # the shares may add up to a hair more
     with progress(None, label or method.label, total=total, unit_scale=True, unit="cloud") as bar:
         size = batch_size(clouds.shape[1], device, cpu_batch, getattr(plain, "lightness", 1))
-        if device.type == "cuda":  # a shape's targets stay together, to share its basis
+        if device.type == "cuda" or not cpu_batch:  # a shape's targets share a batch and a basis
             repeats = int((clouds[:size] == clouds[0]).flatten(1).all(1).sum())
             size -= size % repeats
         yield from in_batches(work, len(clouds), size, start)
