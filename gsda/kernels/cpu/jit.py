@@ -1,7 +1,7 @@
 """Compiling loops with Numba, and running them on tensors."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,12 @@ _HERE = Path(__file__).parent
 _VERSION = digest(*(path.read_bytes() for path in sorted(_HERE.glob("*.py"))))
 
 
-def _compiled(function: Callable[..., Any], **options: Any) -> Any:
-    usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(Path(usual or _HERE / "__pycache__", _VERSION))
+def _compiled(function: Callable[..., Any], *, parallel: bool = False, **options: Any) -> Any:
+    usual, kind = numba.config.CACHE_DIR, "parallel" if parallel else "serial"
+    numba.config.CACHE_DIR = str(Path(usual or _HERE / "__pycache__", _VERSION, kind))
+    options |= {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return numba.njit(function, cache=True, error_model="numpy", **options)
+        return numba.njit(function, parallel=parallel, **options)
     finally:
         numba.config.CACHE_DIR = usual
 
@@ -43,16 +44,19 @@ def _as_arrays(given: Any) -> Any:
 
 def kernel(loops: Callable[..., None]) -> Callable[..., None]:
     """Compile `loops` on first use, and run it on tensors with as many threads as torch has."""
-    compiled = _compiled(loops, parallel=True, nogil=True)
+    compiled = cache(partial(_compiled, loops, nogil=True))
 
     def run(*args: Any) -> None:
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
-        compiled(*_as_arrays(args))
+        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        if threads > 1:  # a serial loop compiles in half the time
+            numba.set_num_threads(threads)
+        compiled(parallel=threads > 1)(*_as_arrays(args))
 
     return run
 
 
-helper = partial(_compiled, forceinline=True)  # a call would count references to its arrays
+# For compiled code alone to call. Inlined, since a call would count references to its arrays.
+helper = partial(_compiled, forceinline=True, no_cpython_wrapper=True)
 # Free to reorder sums, so that they vectorise, and to fuse multiply-adds.
 loose_helper = partial(helper, fastmath={"reassoc", "contract"})
 
