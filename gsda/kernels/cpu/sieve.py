@@ -20,6 +20,7 @@ from gsda.kernels.cpu.simd import (
     larger,
     load,
     lowest_bit,
+    prefetch,
     splat,
 )
 from gsda.runtime.batches import precision_is_reduced
@@ -29,6 +30,7 @@ from gsda.runtime.batches import precision_is_reduced
 _LENGTH, _DEEPEST = 175, 256
 _UPPER = np.arange(_DEEPEST) // 2 % 2.0
 _SLACK = 250  # how far below the best a contender may lie: some 4 deviations of the rounding error
+_LINE, _AHEAD = 16, 3  # the floats in a cache line, and how many contenders early a row is fetched
 
 
 def worth_sifting(rows: int, depth: int) -> bool:
@@ -80,17 +82,26 @@ def _contenders(sums: Array, channels: int, rows: Array, lanes: Array) -> int:
 
 
 @loose_helper
+def _fetch(matrix: Array, first: int, count: int) -> None:
+    for at in range(first * matrix.shape[1], (first + count) * matrix.shape[1] + _LINE, _LINE):
+        prefetch(matrix, at)
+
+
+@loose_helper
 def sift(rows: Array, panels: Array, weight: Array, best: Array, winners: Array) -> None:
     """Write the maxima of `rows @ weight.T`, and their rows, for the channels of `panels`."""
     words = np.zeros((len(rows) + TILE, panels.shape[1]), np.int32)
     sums = np.empty((len(words), PANEL), np.float32)
-    listed, lanes = np.empty((2, len(rows)), np.int64)
+    listed, lanes = np.zeros((2, len(rows) + _AHEAD), np.int64)
     _coarse_rows(rows, words)
     for panel in range(len(panels)):
         byte_tiles(words, len(rows), panels[panel], sums)
         first = panel * PANEL
         best[first : first + PANEL], winners[first : first + PANEL] = -np.inf, 0
-        for k in range(_contenders(sums[: len(rows)], len(weight) - first, listed, lanes)):
+        count = _contenders(sums[: len(rows)], len(weight) - first, listed, lanes)
+        _fetch(weight, first, PANEL)
+        for k in range(count):
+            _fetch(rows, listed[k + _AHEAD], 1)
             r, bits = np.uint64(listed[k]), lanes[k]
             while bits:
                 c, total = np.uint64(first + lowest_bit(bits)), np.float32(0)

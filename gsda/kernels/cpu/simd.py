@@ -62,6 +62,19 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Typed:
     return types.void(array, types.int64, _VECTOR), generate
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Typed:
+    """Start to bring the line at this position into the cache. Any position is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, args)[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [address, _INT(0), _INT(3), _INT(1)])  # to read, to keep, as data
+
+    return types.void(array, types.int64), generate
+
+
 def _spread(builder: Any, number: Any) -> Any:
     first = builder.insert_element(ir.VectorType(number.type, WIDTH)(None), number, _INT(0))
     return builder.shuffle_vector(first, first, _INTS(None))
