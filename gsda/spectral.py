@@ -12,6 +12,7 @@ from gsda import kernels
 from gsda.geometry.clouds import as_clouds, scaled_count
 from gsda.geometry.distances import squared_norms
 from gsda.kernels import eigen
+from gsda.kernels.constants import constant
 from gsda.runtime.batches import mapped, reduced_precision
 from gsda.settings.errors import InputError
 from gsda.settings.registry import DEFENSES
@@ -61,7 +62,7 @@ class Basis:
         shape = torch.cat([fresh.new_zeros(1), fresh]).cumsum(0)
         runs = shape.bincount()
         values, vectors = eigen.eigh(laplacian(points[runs.cumsum(0) - 1], k, gaussian=gaussian))
-        return cls(values[shape], vectors[shape[:: math.gcd(*runs.tolist())]])
+        return cls(values[shape], constant(vectors[shape[:: math.gcd(*runs.tolist())]]))
 
     def gft(self, signal: Tensor) -> Tensor:
         """X = U^T P."""

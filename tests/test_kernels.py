@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import weakref
 from functools import partial
 from importlib import import_module
 
@@ -14,6 +15,7 @@ from torch.testing import assert_close
 
 from gsda import kernels
 from gsda.kernels import Edges, cpu
+from gsda.kernels.constants import constant, kept
 from gsda.kernels.cpu import sieve
 from gsda.runtime.batches import batch_size, reduced_precision
 from tests.conftest import ROOT
@@ -262,7 +264,7 @@ def test_product(backend, shape):
 @pytest.mark.parametrize("shape", [(1, 3, 1000), (3, 27, 523), (2, 70, 100)], ids=str)
 def test_product_at_reduced_precision_on_a_cpu_follows_its_matrices(shape):
     rows, grad = torch.randn(shape, requires_grad=True), torch.randn(shape)
-    matrices = torch.linalg.qr(torch.randn(shape[0], shape[2], shape[2])).Q
+    matrices = constant(torch.linalg.qr(torch.randn(shape[0], shape[2], shape[2])).Q)
     for _ in range(2):
         for view in (matrices, matrices.mT):
             with reduced_precision(True):
@@ -382,12 +384,20 @@ def test_many_threads_do_not_multiply_large_graph_bases(monkeypatch):
     assert sizes == [64, 1]
 
 
-def test_a_weight_that_changes_in_place_is_packed_again():
-    rows, weight, bias = torch.randn(100, 8), torch.randn(5, 8), torch.zeros(5)
-    before = kernels.linear(rows, weight, bias)
-    assert_close(kernels.linear(rows, weight.mul_(2), bias), 2 * before)
-    weight.requires_grad_().data.mul_(2)  # as an optimiser may, with no trace in its version
-    assert_close(kernels.linear(rows, weight, bias), 4 * before)
+def test_a_constant_is_packed_once_until_it_changes_or_is_freed():
+    weight, packs = constant(torch.randn(5, 8)), []
+
+    def pack(matrix):
+        packs.append(matrix.shape)
+        return matrix.clone()
+
+    assert kept(pack, weight) is kept(pack, weight.detach())
+    assert torch.equal(kept(pack, weight.T), weight.T)
+    assert torch.equal(kept(pack, weight.mul_(2)), weight)
+    assert packs == [(5, 8), (8, 5), (5, 8)]
+    packed = weakref.ref(kept(pack, weight))
+    del weight
+    assert packed() is None
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])

@@ -52,8 +52,7 @@ def _backend(tensor: Tensor) -> ModuleType:
 
 
 def _raw(tensor: Tensor) -> Tensor:
-    """A constant stays the same object, by which its packed form is found again."""
-    return (tensor.detach() if tensor.requires_grad else tensor).contiguous()
+    return tensor.detach().contiguous()
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
@@ -249,7 +248,7 @@ class _Linear(Function):
 class _LinearMax(Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        best, ctx.winners = _backend(inputs).linear_max(_raw(inputs), weight.contiguous())
+        best, ctx.winners = _backend(inputs).linear_max(_raw(inputs), _raw(weight))
         ctx.rows = inputs.shape[1]
         ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, weight)
         return best

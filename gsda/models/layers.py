@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from gsda import kernels
 from gsda.kernels import Chain, Edges
+from gsda.kernels.constants import constant
 from gsda.kernels.portable import activated
 from gsda.models import moments
 from gsda.runtime.batches import reduced_precision
@@ -218,6 +219,8 @@ def frozen(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model).eval()
     for layer in _fusable(model):
         layer.freeze()
+        for weight in layer.parameters():
+            constant(weight)
     return model.requires_grad_(False)
 
 

@@ -6,7 +6,7 @@ from numba import prange
 from torch import Tensor
 
 from gsda.kernels import portable
-from gsda.kernels.cpu.constants import kept
+from gsda.kernels.constants import kept
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 from gsda.kernels.cpu.panels import BLOCK, Layer, apply, apply_to_block, panels_of, scratch_for
 from gsda.kernels.cpu.pooling import padded

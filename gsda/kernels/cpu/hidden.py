@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gsda.kernels.cpu.constants import kept
+from gsda.kernels.constants import kept
 from gsda.kernels.cpu.jit import Array, loose_helper
 from gsda.kernels.cpu.outer import add_outer
 from gsda.kernels.cpu.panels import apply, panels_of, scratch_for

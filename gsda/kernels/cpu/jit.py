@@ -61,6 +61,11 @@ helper = partial(_compiled, forceinline=True, no_cpython_wrapper=True)
 loose_helper = partial(helper, fastmath={"reassoc", "contract"})
 
 
+def parts_each(clouds: int) -> int:
+    """Into how many tasks to cut each cloud, so that every thread has one."""
+    return -(-torch.get_num_threads() // clouds)
+
+
 @helper
 def share(total: int, part: Any, parts: int) -> tuple[Any, Any]:
     """The start and stop of one of equal parts of `range(total)`."""

@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from gsda.kernels.cpu.jit import Array, helper, kernel, share
+from gsda.kernels.cpu.jit import Array, helper, kernel, parts_each, share
+from gsda.kernels.cpu.neighbours import planes_of
 from gsda.kernels.cpu.simd import WIDTH, above, challenge, load, lowest_bit, splat, store
 
 _RUN = 2 * WIDTH
@@ -88,11 +89,10 @@ def _nearest(
 
 
 def nearest(queries: Tensor, points: Tensor) -> Tensor:
-    clouds, planes = torch.arange(len(points)), queries.mT.contiguous()
+    clouds, planes = torch.arange(len(points)), planes_of(queries)
     axes = (planes.amax(2) - planes.amin(2)).argmax(1)
     order = planes[clouds, axes].numpy().argsort(1)  # several times faster than torch's
     lines = F.pad(points[clouds, :, axes], (0, -points.shape[1] % _WORD), value=torch.nan)
     out = torch.empty(queries.shape[:2], dtype=torch.int64)
-    parts = -(-torch.get_num_threads() // len(points))
-    _nearest(queries, order, points, axes, lines, parts, out)
+    _nearest(queries, order, points, axes, lines, parts_each(len(points)), out)
     return out

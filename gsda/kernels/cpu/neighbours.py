@@ -19,7 +19,7 @@ _FAR = np.int32(2**31 - 1)
 _LAST = 2**63 - 1
 
 
-def _planes(points: Tensor) -> Tensor:
+def planes_of(points: Tensor) -> Tensor:
     """(B, 3, N): each coordinate contiguous."""
     return points.mT.contiguous()
 
@@ -115,7 +115,7 @@ def _knn(source: Array, queries: Array, skip_self: bool, out: Array) -> None:
 def knn(queries: Tensor, points: Tensor, k: int, skip_self: bool) -> Tensor:
     out = torch.empty(*queries.shape[:2], k, dtype=torch.int64)
     if points.shape[2] == 3:
-        _knn(_planes(points), queries, skip_self, out)
+        _knn(planes_of(points), queries, skip_self, out)
         return out
     # |q - p|^2 as one product: [q, |q|^2, 1] . [-2p, 1, |p|^2]. Rounding may leave a distance
     # below zero, which as an integer still sorts before all the positive ones.
@@ -156,7 +156,7 @@ def _farthest_points(planes: Array, points: Array, out: Array) -> None:
 
 def farthest_points(points: Tensor, count: int) -> Tensor:
     out = torch.zeros(len(points), count, dtype=torch.int64)
-    _farthest_points(_planes(points), points, out)
+    _farthest_points(planes_of(points), points, out)
     return out
 
 
@@ -182,5 +182,5 @@ def _ball_query(planes: Array, centres: Array, limit: float, out: Array) -> None
 
 def ball_query(centres: Tensor, points: Tensor, squared_radius: float, k: int) -> Tensor:
     out = torch.empty(*centres.shape[:2], k, dtype=torch.int64)
-    _ball_query(_planes(points), centres, np.float32(squared_radius), out)
+    _ball_query(planes_of(points), centres, np.float32(squared_radius), out)
     return out

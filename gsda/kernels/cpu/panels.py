@@ -111,7 +111,7 @@ def apply_to_block(
                 c = panel * PANEL + half
                 y = load(sums, r * PANEL + half) * splat(scales[r])
                 y = fma(y, load(sizes, c), load(bias, c))
-                store(out, places[r] * out.shape[1] + c, larger(y, y * splat(slope)))
+                store(out[places[r]], c, larger(y, y * splat(slope)))
 
 
 @loose_helper

@@ -12,7 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gsda.kernels.cpu.constants import kept
+from gsda.kernels.constants import kept
 from gsda.kernels.cpu.hidden import Layers, Packed, backward, forward, room_for, through_relu
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
 from gsda.kernels.cpu.panels import BLOCK, PANEL, Layer, multiply, pack, panels_of, scratch_for

@@ -5,17 +5,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from gsda.kernels.cpu.constants import is_constant, kept
-from gsda.kernels.cpu.jit import Array, kernel, loose_helper, share
-from gsda.kernels.cpu.panels import (
-    BLOCK,
-    PANEL,
-    in_pairs,
-    multiply,
-    pack,
-    panels_of,
-    scratch_for,
-)
+from gsda.kernels.constants import is_constant, kept
+from gsda.kernels.cpu.jit import Array, kernel, loose_helper, parts_each, share
+from gsda.kernels.cpu.panels import BLOCK, PANEL, apply, in_pairs, panels_of, scratch_for
 
 FEW_ROWS = 12
 
@@ -59,33 +51,23 @@ def _product(rows: Array, matrices: Array, transposed: bool, out: Array) -> None
             _sums(rows[b], matrices[b], start, stop, out[b, part])
 
 
-@loose_helper
-def _times_panels(rows: Array, panels: Array, sizes: Array, out: Array) -> None:
-    words, scales, sums = scratch_for(panels)
-    pack(rows, words, scales)
-    for panel in range(len(panels)):
-        multiply(words, rows, panels[panel], sums)
-        first = panel * PANEL
-        for r in range(len(rows)):
-            for c in range(min(PANEL, out.shape[1] - first)):
-                out[r, first + c] = sums[r, c] * scales[r] * sizes[first + c]
-
-
 @kernel
 def _packed_product(rows: Array, panels: Array, sizes: Array, parts: int, out: Array) -> None:
     for task in prange(len(out) * parts):
         b, part = np.int64(task) // parts, np.int64(task) % parts
         start, stop = share(panels.shape[1], part, parts)
-        first = start * PANEL
-        _times_panels(rows[b], panels[b, start:stop], sizes[b, first:], out[b, :, first:])
+        own, first = panels[b, start:stop], start * PANEL
+        layer = own, sizes[b, first:], np.zeros(sizes.shape[1], np.float32)
+        apply(rows[b], layer, 1.0, scratch_for(own), out[b, :, first:])
 
 
 def product(rows: Tensor, matrices: Tensor) -> Tensor:
-    parts = -(-torch.get_num_threads() // len(rows))
+    parts = parts_each(len(rows))
     if in_pairs(rows.shape[2]) and is_constant(matrices) and rows.shape[1] <= BLOCK:
-        out = torch.empty(*rows.shape[:2], matrices.shape[2])
-        _packed_product(rows, *kept(panels_of, matrices.mT), parts, out)  # half as much to read
-        return out
+        panels, sizes = kept(panels_of, matrices.mT)  # half as much to read
+        out = torch.empty(*rows.shape[:2], sizes.shape[1])
+        _packed_product(rows, panels, sizes, parts, out)
+        return out[..., : matrices.shape[2]].contiguous()
     if rows.shape[1] > FEW_ROWS:
         return rows @ matrices
     transposed = not matrices.is_contiguous()
