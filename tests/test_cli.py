@@ -102,3 +102,9 @@ def test_an_installed_copy_lays_out_a_working_study(tmp_path, source):
     ]
     assert len(accuracies) == 10
     assert min(accuracies) > 70
+
+
+def test_a_process_that_has_loaded_triton_ends_in_silence():
+    pytest.importorskip("triton")
+    code = "from gsda.runtime.machine import collect_less; collect_less(); import triton"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""

@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -25,7 +26,8 @@ def cores() -> int:
 def collect_less() -> None:
     """Spare a process seconds at each end: torch and Numba make many objects and little garbage."""
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    # Triton would list at length whatever of its own is left uncollected.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def processor() -> str:
