@@ -1,0 +1,37 @@
+"""Our optimiser against torch's classes."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+
+from gsda.training.optimiser import Optimiser
+from gsda.training.recipes import Recipe
+
+CLASSES = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize("name", CLASSES)
+def test_steps_are_those_of_torch(name, recorded, device):
+    ours = nn.ModuleList([nn.Linear(5, 3), nn.Linear(2, 2)]).to(device)  # the second is never used
+    theirs, recipe = copy.deepcopy(ours), Recipe(1, optimiser=name, weight_decay=0.1)
+    optimiser = Optimiser(ours, recipe, recorded)
+    reference = CLASSES[name](theirs.parameters(), weight_decay=0.1)
+    for rate in (0.1, 0.3, 0.02):
+        rows = torch.randn(7, 5, device=device)
+        for model in (ours, theirs):
+            model.zero_grad()
+            model[0](rows).sin().sum().backward()
+        optimiser.set_rate(rate)
+        reference.param_groups[0]["lr"] = rate
+        optimiser.step()
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
