@@ -1,7 +1,7 @@
 """Compiling loops with Numba, and running them on tensors."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +44,14 @@ def _as_arrays(given: Any) -> Any:
 
 def kernel(loops: Callable[..., None]) -> Callable[..., None]:
     """Compile `loops` on first use, and run it on tensors with as many threads as torch has."""
-    compiled = cache(partial(_compiled, loops, nogil=True))
+    serial = _compiled(loops, nogil=True)  # compiles in half the time
+    parallel = _compiled(loops, nogil=True, parallel=True)
 
     def run(*args: Any) -> None:
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-        if threads > 1:  # a serial loop compiles in half the time
+        if threads > 1:
             numba.set_num_threads(threads)
-        compiled(parallel=threads > 1)(*_as_arrays(args))
+        (parallel if threads > 1 else serial)(*_as_arrays(args))
 
     return run
 
