@@ -37,7 +37,7 @@ def test_defaults_follow_the_goal_and_give_way_to_the_users():
     options = (
         study(targets=0, attack_options={"gsda-min": {"chamfer": 2}}).attack("gsda-min").options
     )
-    assert (options["chamfer"], options["hausdorff"]) == (2, 25)
+    assert (options["chamfer"], options["hausdorff"]) == (2, 15)
 
 
 def test_the_paper_preset_is_the_papers_protocol():

@@ -116,7 +116,7 @@ ATTACKS = {
 }
 UNTARGETED = {"drop"}  # the workflow gives these no targets
 # Where any wrong class will do, moves stay short, so long ones need less of a price.
-_WITHOUT_TARGET = {"gsda-min": {"chamfer": 0.8, "hausdorff": 25.0}}
+_WITHOUT_TARGET = {"gsda-min": {"chamfer": 0.8, "hausdorff": 15.0}}
 
 DEFENSES = {
     "srs": _defense("srs:srs", "SRS", {"drop": None}, random=True),
