@@ -22,7 +22,7 @@ _SHRINK = 0.06, 0.02  # the radius's relative loss on a success, first and last
 _REGROWTH = 0.08
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
 _SHARPNESS = 5.0, 20.0  # the factor on the logits, before the first success and after
-_DRAG = 0.9  # the most that Chamfer takes of a step; past 1 it outweighs the attack
+_DRAG = 0.8  # the most that Chamfer takes of a step; near 1 it stalls the attack
 _PATIENCE = 0.25  # the share of the steps after which an attack with no success may have peaks
 _EASING = 1e4  # by how much the price of peaks could change over all the steps
 
