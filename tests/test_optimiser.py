@@ -7,8 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from gsda.training.optimiser import Optimiser
-from gsda.training.recipes import Recipe
+from gsda.runtime.optimiser import Optimiser
 
 CLASSES = {
     "adam": torch.optim.Adam,
@@ -22,8 +21,8 @@ CLASSES = {
 @pytest.mark.parametrize("name", CLASSES)
 def test_steps_are_those_of_torch(name, recorded, device):
     ours = nn.ModuleList([nn.Linear(5, 3), nn.Linear(2, 2)]).to(device)  # the second is never used
-    theirs, recipe = copy.deepcopy(ours), Recipe(1, optimiser=name, weight_decay=0.1)
-    optimiser = Optimiser(ours, recipe, recorded)
+    theirs, weights = copy.deepcopy(ours), list(ours.parameters())
+    optimiser = Optimiser(weights, torch.zeros((), device=device) if recorded else 0.0, name, 0.1)
     reference = CLASSES[name](theirs.parameters(), weight_decay=0.1)
     for rate in (0.1, 0.3, 0.02):
         rows = torch.randn(7, 5, device=device)
@@ -32,6 +31,6 @@ def test_steps_are_those_of_torch(name, recorded, device):
             model[0](rows).sin().sum().backward()
         optimiser.set_rate(rate)
         reference.param_groups[0]["lr"] = rate
-        optimiser.step()
+        optimiser.step([weight.grad for weight in weights])
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

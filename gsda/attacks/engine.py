@@ -7,19 +7,16 @@ samples and never waits for the device, and on CUDA it is recorded once and repl
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from gsda.attacks.goal import Goal
 from gsda.geometry.draws import Draws
 from gsda.models.inference import logits_of
+from gsda.runtime.optimiser import Optimiser
 from gsda.runtime.replay import Replayed
-
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
-_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 class Trial(NamedTuple):
@@ -105,30 +102,22 @@ class Best:
         return self.points.where(self.found[:, None, None], otherwise.detach())
 
 
-class Adam:
-    """Adam on a summed per-cloud loss, with step counts that live on the device.
+class Adam(Optimiser):
+    """Adam on a summed per-cloud loss, from a copy of `start`."""
 
-    torch's class would cost a second for importing its compiler.
-    """
-
-    def __init__(self, variables: Sequence[Tensor], lr: float) -> None:
-        self.variables = [x.detach().contiguous().clone().requires_grad_() for x in variables]
-        self.first, self.second = ([torch.zeros_like(x) for x in self.variables] for _ in range(2))
-        self.counts, self.lr = [x.new_zeros((), dtype=torch.float32) for x in variables], lr
+    def __init__(self, start: Sequence[Tensor], lr: float) -> None:
+        super().__init__([x.detach().contiguous().clone().requires_grad_() for x in start], lr)
 
     @torch.no_grad()
     def restart(self, values: Sequence[Tensor]) -> None:
         """In place, so that a recorded step stays valid."""
         for x, value in zip(self.variables, values, strict=True):
             x.copy_(value)
-        for state in (*self.first, *self.second, *self.counts):
-            state.zero_()
+        for held in self.state().values():
+            held.zero_()
 
     def descend(self, loss: Tensor) -> None:
-        gradients = [g.contiguous() for g in torch.autograd.grad(loss.sum(), self.variables)]
-        moments = self.first, self.second
-        with torch.no_grad():
-            adam(self.variables, gradients, *moments, [], self.counts, lr=self.lr, **_ADAM)
+        self.step([g.contiguous() for g in torch.autograd.grad(loss.sum(), self.variables)])
 
 
 def search(

@@ -1,1 +1,1 @@
-"""What long jobs share: safe files, progress, devices and batches."""
+"""What long jobs share: safe files, progress, devices, batches and optimisers."""

@@ -11,9 +11,9 @@ from gsda.models.inference import replayable
 from gsda.models.layers import fused
 from gsda.models.store import read_tensors, write_tensors
 from gsda.runtime.batches import reduced_precision
+from gsda.runtime.optimiser import Optimiser
 from gsda.runtime.progress import log, progress
 from gsda.runtime.replay import Replayed
-from gsda.training.optimiser import Optimiser
 from gsda.training.recipes import Recipe
 
 History = list[dict[str, float]]  # each epoch's mean of what the batches reported
@@ -30,9 +30,11 @@ def fit(
     label: str = "training",
 ) -> History:
     """Minimise `batch_loss(rows)["loss"]` over shuffled rows. The last epoch's weights stay."""
-    device = next(model.parameters()).device
+    weights = list(model.parameters())
+    device = weights[0].device
     replay = replayable(model, device)
-    optimiser = Optimiser(model, recipe, replay)
+    rate = torch.zeros((), device=device) if replay else 0.0
+    optimiser = Optimiser(weights, rate, recipe.optimiser, recipe.weight_decay)
     history = _restore(state, model, optimiser) if state and state.exists() else []
     batch = min(recipe.batch, samples)
     steps, pieces = samples // batch, 1
@@ -61,8 +63,8 @@ def fit(
             for key, value in report.items():
                 totals[key].add_(value, alpha=1 / pieces)
         if recipe.clip:
-            nn.utils.clip_grad_norm_(model.parameters(), recipe.clip)
-        optimiser.step()
+            nn.utils.clip_grad_norm_(weights, recipe.clip)
+        optimiser.step([weight.grad for weight in weights])
 
     run = Replayed(step) if replay else step
     bar = progress(None, label, total=recipe.epochs * steps, initial=len(history) * steps)
