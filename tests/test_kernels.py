@@ -384,6 +384,16 @@ def test_many_threads_do_not_multiply_large_graph_bases(monkeypatch):
     assert sizes == [64, 1]
 
 
+def test_a_weight_that_changes_in_place_is_packed_again():
+    rows, weight, bias = torch.randn(100, 8), constant(torch.randn(5, 8)), torch.zeros(5)
+    before = kernels.linear(rows, weight, bias)
+    assert_close(kernels.linear(rows, weight.mul_(2), bias), 2 * before)
+    trained = weight.clone().requires_grad_()
+    assert_close(kernels.linear(rows, trained, bias), 2 * before)
+    trained.data.mul_(2)  # as an optimiser may, with no trace in its version
+    assert_close(kernels.linear(rows, trained, bias), 4 * before)
+
+
 def test_a_constant_is_packed_once_until_it_changes_or_is_freed():
     weight, packs = constant(torch.randn(5, 8)), []
 
@@ -404,10 +414,12 @@ def test_a_constant_is_packed_once_until_it_changes_or_is_freed():
 @pytest.mark.parametrize("count", [100, 300])
 def test_cpu_layers_do_not_depend_on_how_the_work_is_shared(count, threads, monkeypatch):
     rows, weight, bias = torch.randn(3, count, 64), torch.randn(150, 64), torch.randn(150)
+    matrices = constant(torch.randn(1, 64, 70))
 
     def results():
         with reduced_precision(True):
-            return kernels.linear_max(rows, weight), kernels.linear(rows[0], weight, bias, 0)
+            thin = kernels.product(rows[:1], matrices)
+            return kernels.linear_max(rows, weight), kernels.linear(rows[0], weight, bias, 0), thin
 
     expected = results()
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)

@@ -8,7 +8,8 @@ from torch.testing import assert_close
 
 import gsda
 from gsda import kernels
-from gsda.models.layers import frozen, fused
+from gsda.kernels.constants import is_constant
+from gsda.models.layers import Dense, Linear, frozen, fused
 from gsda.models.store import write_tensors
 from gsda.runtime.batches import reduced_precision
 from gsda.settings.registry import DEFENSES, VICTIMS
@@ -64,6 +65,12 @@ def test_frozen_gives_the_plain_logits_and_gradients(model):
     ours, theirs = (torch.autograd.grad(logits[:, 0].sum(), points)[0] for logits in (fast, plain))
     assert (ours - theirs).norm() < 0.01 * theirs.norm()
     assert_close(model(points[1:]), plain[1:], atol=1e-5, rtol=1e-4)
+
+
+def test_only_the_frozen_copy_keeps_its_weights_packed(model):
+    layers = [layer for layer in frozen(model).modules() if isinstance(layer, Dense | Linear)]
+    assert {is_constant(weight) for layer in layers for weight in layer.parameters()} == {True}
+    assert not any(map(is_constant, model.parameters()))
 
 
 def test_reduced_precision_keeps_the_logits_and_gradients_close(model):

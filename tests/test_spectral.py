@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import gsda
 from gsda.kernels import eigen
+from gsda.kernels.constants import is_constant
 from gsda.spectral import Basis, laplacian, low_part
 
 
@@ -38,6 +39,7 @@ def test_the_transform_is_orthonormal_and_shared_by_repeats():
     points = torch.rand(2, 100, 3).repeat_interleave(torch.tensor([2, 4]), 0)
     basis, signal = Basis.of(points), torch.randn(6, 100, 3)
     assert len(basis.vectors) == 3
+    assert is_constant(basis.vectors)
     assert_close(basis.igft(basis.gft(signal)), signal, atol=1e-4, rtol=0)
     assert_close(basis.gft(signal).norm(dim=1), signal.norm(dim=1))
     assert_close(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gsda.kernels.constants import is_constant, kept
 from gsda.kernels.cpu.jit import Array, kernel, loose_helper, parts_each, share
-from gsda.kernels.cpu.panels import BLOCK, PANEL, apply, in_pairs, panels_of, scratch_for
+from gsda.kernels.cpu.panels import PANEL, apply, in_pairs, panels_of, scratch_for
 
 FEW_ROWS = 12
 
@@ -52,22 +52,23 @@ def _product(rows: Array, matrices: Array, transposed: bool, out: Array) -> None
 
 
 @kernel
-def _packed_product(rows: Array, panels: Array, sizes: Array, parts: int, out: Array) -> None:
+def _packed_product(rows: Array, panels: Array, sizes: Array, no_bias: Array, out: Array) -> None:
+    parts, each = out.shape[1], out.shape[3] // PANEL
     for task in prange(len(out) * parts):
         b, part = np.int64(task) // parts, np.int64(task) % parts
-        start, stop = share(panels.shape[1], part, parts)
-        own, first = panels[b, start:stop], start * PANEL
-        layer = own, sizes[b, first:], np.zeros(sizes.shape[1], np.float32)
-        apply(rows[b], layer, 1.0, scratch_for(own), out[b, :, first:])
+        own = panels[b, part * each : (part + 1) * each]
+        layer = own, sizes[b, part * each * PANEL :], no_bias
+        apply(rows[b], layer, 1.0, scratch_for(own), out[b, part])
 
 
 def product(rows: Tensor, matrices: Tensor) -> Tensor:
     parts = parts_each(len(rows))
-    if in_pairs(rows.shape[2]) and is_constant(matrices) and rows.shape[1] <= BLOCK:
+    if in_pairs(rows.shape[2]) and is_constant(matrices):
         panels, sizes = kept(panels_of, matrices.mT)  # half as much to read
-        out = torch.empty(*rows.shape[:2], sizes.shape[1])
-        _packed_product(rows, panels, sizes, parts, out)
-        return out[..., : matrices.shape[2]].contiguous()
+        width = -(-panels.shape[1] // parts) * PANEL
+        out = torch.empty(len(rows), parts, rows.shape[1], width)
+        _packed_product(rows, panels, sizes, torch.zeros(width), out)
+        return out.transpose(1, 2).flatten(2)[..., : matrices.shape[2]].contiguous()
     if rows.shape[1] > FEW_ROWS:
         return rows @ matrices
     transposed = not matrices.is_contiguous()
