@@ -128,6 +128,20 @@ def test_a_heavy_chamfer_weight_does_not_stall_gsda_min(victim, known):
     assert heavy["chamfer"].mean() < 1.05 * light["chamfer"].mean()
 
 
+def test_gsda_min_buys_a_hard_target_with_a_long_move():
+    clean = torch.rand(1, 512, 3) * torch.tensor([1, 1, 0])
+    lift = torch.tensor([1] + [1 / 64] * 511)  # one point's height counts far above the others'
+
+    def share_of_first_point(distance):
+        model = nn.Sequential(nn.Identity())
+        model.forward = lambda points: (points[..., 2] @ lift - distance)[:, None] * torch.arange(2)
+        result = gsda.attack(model, clean, [0], "gsda-min", [1], chamfer=0, margin=0.001)
+        assert result.success.all()
+        return (result.points - clean)[0, 0].norm() / (result.points - clean).norm()
+
+    assert share_of_first_point(1) > 2 * share_of_first_point(0.1)
+
+
 def test_the_fused_path_attacks_as_the_plain_one_does(victim, known, monkeypatch):
     clean, labels = known
     fast = gsda.attack(victim, clean, labels, "geoa3", rounds=2, steps=100)

@@ -23,8 +23,10 @@ _REGROWTH = 0.08
 _SEEKING_RATE, _SEEKING_GROWTH = 0.1, 1.05  # until the first success
 _SHARPNESS = 5.0, 20.0  # the factor on the logits, before the first success and after
 _DRAG = 0.8  # the most that Chamfer takes of a step; near 1 it stalls the attack
-_PATIENCE = 0.25  # the share of the steps after which an attack with no success may have peaks
-_EASING = 1e4  # by how much the price of peaks could change over all the steps
+# A hard target needs a few long moves, and without them takes more of every distance. So past
+# this radius the price of peaks falls with its cube, down to this share, while the low band counts
+# up to twice: points that move with their neighbours make fewer outliers.
+_HARD, _CHEAPEST = 0.7, 0.1
 
 
 def gsda_min(
@@ -41,14 +43,13 @@ def gsda_min(
     clean, goal = problem.points, problem.goal
     density = clean.shape[1] / PAPER_POINTS
     basis = Basis.of(clean, k)
-    damping = basis.band("low", keep) * low_band / (1 + low_band)
+    low = basis.band("low", keep)
     best, current = Best(clean), Best(clean)
     # `pull` gathers the gradients; `change` is what is left of it once its peaks are clipped.
     pull = 1e-4 * problem.draws.normal(*clean.shape[1:])
     change, done = pull.clone(), clean.new_zeros(())
     radius = torch.full_like(clean[:, :1, :1], 0.05)
     seeking = torch.ones_like(radius, dtype=torch.bool)
-    strictness, easing = torch.ones_like(radius), _EASING ** (1 / steps)
     haste = max(1.0, 200 / steps)  # a short run cannot spend 60 steps on growing
     growth = _SEEKING_GROWTH**haste
 
@@ -74,15 +75,14 @@ def gsda_min(
             grown = (size.maximum(least) * growth).where(seeking, radius * (1 + _REGROWTH * shrink))
             radius.copy_((radius.minimum(size) * (1 - shrink)).where(reached, grown))
 
-            # Long strides only add noise, which sampling and neighbour search amplify.
-            stride = (_SEEKING_RATE * haste * radius.clamp(max=density**0.5)).where(
-                seeking, rate * radius
-            )
-            direction = unit(towards_goal - basis.igft(damping * basis.gft(towards_goal)))
+            # Long strides add noise, which sampling and neighbour search amplify. They are for an
+            # attack that half of the steps have left stuck.
+            reach = radius.minimum(density**0.5 * torch.where(done > 0.5, 4.0, 1.0))
+            stride = (_SEEKING_RATE * haste * reach).where(seeking, rate * radius)
+            strictness = ((_HARD / radius) ** 3).clamp(_CHEAPEST, 1)
+            extra = low * ((2 - strictness) / (1 + low_band) - 1)
+            direction = unit(towards_goal + basis.igft(extra * basis.gft(towards_goal)))
             pull.add_(stride * (direction - ~seeking * within(chamfer * off_cloud / radius, _DRAG)))
-            # A hard target may need a few long moves, so their price falls while it is sought.
-            eased = (strictness / easing).where(seeking & (done > _PATIENCE), strictness * easing)
-            strictness.copy_(eased.clamp(0.03, 1))
             along = kernels.gather(clean, nearest) - clean  # a move along the surface is no peak
             clipped = along + _clipped(pull - along, hausdorff * density * strictness)
             factor = radius / l2(clipped)[:, None, None].maximum(radius)
