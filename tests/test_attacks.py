@@ -142,6 +142,16 @@ def test_gsda_min_buys_a_hard_target_with_a_long_move():
     assert share_of_first_point(1) > 2 * share_of_first_point(0.1)
 
 
+def test_gsda_min_lengthens_its_strides_for_a_far_target():
+    clean = torch.rand(1, 64, 3)
+    model = nn.Sequential(nn.Identity())
+    # The whole cloud must rise by 9 in l2, where 100 of the first strides add up to 5.
+    model.forward = lambda points: ((points - clean)[..., 2:].sum(1) / 8 - 9) * torch.arange(2)
+    result = gsda.attack(model, clean, [0], "gsda-min", [1], steps=100)
+    assert result.success.all()
+    assert (result.points - clean).norm() < 9.5
+
+
 def test_the_fused_path_attacks_as_the_plain_one_does(victim, known, monkeypatch):
     clean, labels = known
     fast = gsda.attack(victim, clean, labels, "geoa3", rounds=2, steps=100)
