@@ -148,7 +148,7 @@ TRAININGS = {
     "spectral-at": Method(
         "gsda.training.spectral_at:half_attacked",
         "Spectral-AT (ours)",
-        {"steps": 3, "epsilon": 2.4, "k": 10, "targeted": True},
+        {"steps": 4, "epsilon": 3.2, "k": 10, "targeted": True},
     ),
 }
 
