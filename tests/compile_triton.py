@@ -20,7 +20,8 @@ def build_instead_of_launching(report):
 
 
 if __name__ == "__main__":
-    build_instead_of_launching(lambda kernel: print(kernel.name if kernel.asm["cubin"] else ""))
+    built = []
+    build_instead_of_launching(built.append)
     points, features = torch.rand(1, 1000, 3), torch.rand(1, 1000, 128)
     weight, index = torch.rand(128, 128), torch.zeros(1, 1000, 20, dtype=torch.long)
     cuda.nearest(points, points)
@@ -43,3 +44,5 @@ if __name__ == "__main__":
         own = [(weight[None, :3, :3], None), (weight[:, :3], weight[0]), (weight[None], None)]
         chain = points, (None, None), own, weight
         cuda.layers_max_inputs(*cuda.layers_max(*chain), *chain)
+        assert "wgmma" not in built[-1].asm["ptx"], "see pooled._BACKWARD_CHAIN"
+    print(*(kernel.name for kernel in built if kernel.asm["cubin"]))

@@ -26,20 +26,38 @@ def train(shapes):
     return [torch.from_numpy(x).cuda() for x in (shapes.train.points, shapes.train.labels)]
 
 
+def fused_against_plain(model, points):
+    """The logits' median difference, and the cosine between each cloud's two gradients."""
+
+    def run(model, points):
+        logits = model(points.requires_grad_())
+        return logits.detach(), torch.autograd.grad(logits[:, 0].sum(), points)[0].flatten(1)
+
+    exact, wanted = map(torch.cat, zip(*(run(model, x) for x in points.split(16)), strict=True))
+    with reduced_precision(True):
+        logits, found = run(frozen(model), points)
+    return (logits - exact).abs().median(), torch.cosine_similarity(found, wanted, eps=1e-30)
+
+
 @pytest.mark.parametrize("name", [*VICTIMS, "gvg", "spectral-at"])
 def test_each_victim_learns_and_its_fused_copy_agrees(train, name):
     model, show = model_and_training(name, **SIZES)
     history = train_victim(model.cuda(), *train, Recipe(5), 0, show=show)
     assert history[-1]["loss"] < 0.6 * history[0]["loss"]
 
-    points = train[0][:64].requires_grad_()
-    exact = model(points)
-    (wanted,) = torch.autograd.grad(exact[:, 0].sum(), points)
-    with reduced_precision(True):
-        logits = frozen(model)(points)
-        (found,) = torch.autograd.grad(logits[:, 0].sum(), points)
-    assert (logits - exact).abs().median() < 0.01
-    assert torch.cosine_similarity(found.flatten(1), wanted.flatten(1)).median() > 0.95
+    miss, cosines = fused_against_plain(model, train[0][:64])
+    assert miss < 0.01
+    assert cosines.median() > 0.95
+
+
+@pytest.mark.parametrize("name", ["pointnet", "pointnet++", "dgcnn"])
+def test_full_size_gradients_agree_in_a_batch_that_fills_the_card(name):
+    """Each width is compiled anew, and a miscompiled kernel can pass on a few dozen clouds."""
+    torch.manual_seed(0)
+    model = gsda.build_model(name).cuda().eval()
+    miss, cosines = fused_against_plain(model, torch.rand(512, 1024, 3, device="cuda") - 0.5)
+    assert miss < 0.01
+    assert cosines.min() > 0.8
 
 
 @pytest.mark.parametrize("recipe", [Recipe(3), replace(ORIGINAL["pointmlp"], epochs=3)])

@@ -23,8 +23,10 @@ Edges = tuple[Tensor, Tensor] | tuple[None, None]  # the centres' rows, and thei
 _WIDEST = 128
 _LARGEST_BALL = 64
 _FORWARD = {"P": 128, "C": 64, "num_warps": 4, "num_stages": 3}
-# One stage: with two and C=32, this kernel made an illegal memory access on an H100 (Triton 3.6).
 _BACKWARD = {"P": 64, "C": 64, "num_warps": 4, "num_stages": 1}
+# Fewer than four warps keep a cloud's chain of layers off Hopper's warp-group products. With those,
+# Triton 3.6's optimising assembler makes full-size PointNet's kernel read outside shared memory.
+_BACKWARD_CHAIN = _BACKWARD | {"C": 32, "num_warps": 2}
 _WEIGHT = {"G": 32, "C": 32, "num_warps": 4}
 
 
@@ -251,7 +253,8 @@ def layers_max_inputs(
     weight: Tensor,
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `inputs`, of the centres' rows, and of each cloud's own matrices."""
-    programs, parts, given = _layout(inputs, edges[1], hidden, weight, _BACKWARD)
+    tile = _BACKWARD_CHAIN if hidden and edges[1] is None else _BACKWARD
+    programs, parts, given = _layout(inputs, edges[1], hidden, weight, tile)
     for_inputs = inputs.new_empty(inputs.shape) if edges[0] is None else torch.zeros_like(inputs)
     for_near = None if edges[0] is None else torch.empty_like(edges[0])
     for_hidden = tuple(torch.zeros_like(w) if bias is None else None for w, bias in hidden)
