@@ -36,6 +36,7 @@ if __name__ == "__main__":
     with reduced_precision(True):
         cuda.knn(features, features, 20, False)
         cuda.linear(edges.view(-1, 128), weight, weight[0], 0)
+        cuda.summary_inputs(*cuda.summary(features, weight, weight[0], 0.2), weight, 0.2)
         best, winners = cuda.linear_max(features, weight)
         cuda.linear_max_inputs(best, winners, weight, 1000)
         cuda.linear_max_weight(best, winners, features)

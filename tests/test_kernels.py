@@ -173,6 +173,24 @@ def test_linear_max(backend, precision, shape):
     )
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 1000, 300), (1, 1536, 19), (2, 524, 64), (3, 1, 16)], ids=str
+)
+def test_linear_max_and_mean(backend, precision, shape):
+    inputs, weight = (torch.randint(-16, 17, size) / 8 for size in (shape, (150, shape[-1])))
+    inputs[:, -1] = inputs[:, 0]  # a duplicate point
+    bias = torch.randint(-16, 17, (150,)) / 8 + 1 / 128
+    bias[0] -= 512  # a channel that is negative at every point
+
+    def reference(x):
+        y = F.leaky_relu(x @ weight.T.double() + bias, 0.25)
+        return torch.cat([y.max(1).values, y.mean(1)], 1)
+
+    ours = partial(kernels.linear_max_and_mean, weight=weight, bias=bias, slope=0.25)
+    agree(ours, reference, inputs, rough=precision)
+    agree(lambda x: ours(x)[:, 150:], lambda x: reference(x)[:, 150:], inputs, rough=precision)
+
+
 @pytest.mark.parametrize("ball", [0, 5, 32, 64, 70])
 @pytest.mark.parametrize("shape", [(1, 1000, 64), (2, 524, 19)], ids=str)
 def test_layers_max(backend, precision, shape, ball):
@@ -378,6 +396,13 @@ def test_an_edited_helper_is_compiled_again_into_the_kernels_of_other_files(tmp_
     assert run() == "[[0, 0, 0]]\n"
 
 
+@pytest.mark.parametrize(("capability", "used"), [((7, 5), False), ((8, 6), True)])
+def test_triton_is_left_to_the_cards_that_it_supports(monkeypatch, capability, used):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda card: capability)
+    assert kernels._runs_triton.__wrapped__(torch.device("cuda")) == used
+
+
 def test_many_threads_do_not_multiply_large_graph_bases(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     sizes = [batch_size(points, torch.device("cpu"), lightness=8) for points in (1024, 10_000)]
@@ -432,4 +457,4 @@ def test_triton_kernels_compile_for_hopper():
     command = [sys.executable, "-m", "tests.compile_triton"]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert len(set(run.stdout.split())) == 15
+    assert len(set(run.stdout.split())) == 17

@@ -4,6 +4,7 @@ Indices are int64. Equal distances and equal maxima go to the lowest index on ev
 precision may be reduced, any of nearly equal maxima may win, and on a GPU any of such distances.
 """
 
+from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,8 +15,7 @@ from torch.autograd import Function
 
 from gsda.kernels import portable
 from gsda.kernels.portable import Hidden
-
-_HAS_TRITON = find_spec("triton") is not None
+from gsda.runtime.batches import precision_is_reduced
 
 
 class Edges(NamedTuple):
@@ -39,12 +39,18 @@ class Chain(NamedTuple):
         return self.then(matrices.mT, None)
 
 
+@cache
+def _runs_triton(card: torch.device) -> bool:
+    """Cards before Ampere lack bfloat16, and Triton does not support them."""
+    return find_spec("triton") is not None and torch.cuda.get_device_capability(card) >= (8, 0)
+
+
 def _backend(tensor: Tensor) -> ModuleType:
     if tensor.dtype == torch.float32 and tensor.is_cpu:
         from gsda.kernels import cpu
 
         return cpu
-    if tensor.dtype == torch.float32 and tensor.is_cuda and _HAS_TRITON:
+    if tensor.dtype == torch.float32 and tensor.is_cuda and _runs_triton(tensor.device):
         from gsda.kernels import cuda
 
         return cuda
@@ -139,6 +145,14 @@ def linear_max(inputs: Tensor, weight: Tensor) -> Tensor:
     return _LinearMax.apply(groups, weight).view(*inputs.shape[:-2], -1)
 
 
+def linear_max_and_mean(inputs: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+    """`max_and_mean` of a constant layer on clouds; a GPU stores only its outputs' signs."""
+    if precision_is_reduced() and hasattr(_backend(inputs), "summary"):
+        return _Summary.apply(inputs, weight, bias, slope)
+    outputs = linear(inputs.flatten(0, 1), weight, bias, slope)
+    return max_and_mean(outputs.unflatten(0, inputs.shape[:2]))
+
+
 def chained(rows: Tensor, widest: int) -> Tensor | Chain:
     """A `Chain` if several layers, none wider than this, can be kept on the chip; else `rows`."""
     if rows.is_cpu and rows.shape[1] < 2 * widest:  # too few to pay for each cloud's own weights
@@ -199,6 +213,18 @@ class _MaxAndMean(Function):
         of_max, of_mean = grad[:, None].chunk(2, 2)
         spread = (of_mean / ctx.size).repeat(1, ctx.size, 1)
         return spread.scatter_add_(1, ctx.winners[:, None].long(), of_max)
+
+
+class _Summary(Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, slope: float) -> Tensor:
+        both, *held = _backend(inputs).summary(_raw(inputs), _raw(weight), _raw(bias), slope)
+        ctx.layer = *held, _raw(weight), slope
+        return both
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return _backend(grad).summary_inputs(_raw(grad), *ctx.layer), None, None, None
 
 
 class _ReluOnEdges(Function):

@@ -32,7 +32,4 @@ class DGCNN(Victim):
             with reduced_precision(False) if exact else nullcontext():
                 x = layer.on_edges(x, index, x, x, pool=True)
             levels.append(x)
-        x = self.last(torch.cat(levels, 2))
-        if self.last.fused:
-            return self.head(kernels.max_and_mean(x))
-        return self.head(torch.cat([x.max(1).values, x.mean(1)], 1))
+        return self.head(self.last.max_and_mean(torch.cat(levels, 2)))

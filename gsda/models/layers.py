@@ -61,6 +61,13 @@ class Dense(nn.Module):
         best = kernels.layers_max(x, hidden.linear.weight, hidden.linear.bias, self.linear.weight)
         return activated(best + self.linear.bias, self.slope)
 
+    def max_and_mean(self, x: Tensor) -> Tensor:
+        """Both of `self(x)` over each cloud, side by side."""
+        if self.frozen:
+            return kernels.linear_max_and_mean(x, self.linear.weight, self.linear.bias, self.slope)
+        y = self(x)
+        return kernels.max_and_mean(y) if self.fused else torch.cat([y.max(1).values, y.mean(1)], 1)
+
     def on_edges(
         self,
         source: Tensor,

@@ -18,6 +18,7 @@ from gsda.kernels.cuda.pooling import (
     relu_on_edges,
     scatter_sum,
 )
+from gsda.kernels.cuda.summary import summary, summary_inputs
 from gsda.kernels.portable import cloud_max, linear_weight, outer, product
 
 __all__ = [
@@ -44,4 +45,6 @@ __all__ = [
     "relu_on_edges",
     "scatter_sum",
     "square",
+    "summary",
+    "summary_inputs",
 ]
