@@ -33,7 +33,7 @@ from gsda.kernels import portable
 from gsda.kernels.cpu.sieve import worth_sifting
 from gsda.kernels.cpu.simd import FAST_INTEGERS
 from gsda.models.layers import frozen
-from gsda.runtime.batches import batch_size, default_device, device_name, reduced_precision
+from gsda.runtime.batches import attack_batch_size, default_device, device_name, reduced_precision
 from gsda.settings.registry import ATTACKS, DEFENSES, VICTIMS
 from gsda.training import loop
 from gsda.training.recipes import Recipe
@@ -158,8 +158,8 @@ def victim(name):
     return gsda.build_model(name).to(DEVICE)
 
 
-def usual_batch(lightness=1):
-    return batch_size(1024, DEVICE, None, lightness) // TARGETS * TARGETS
+def usual_batch(model):
+    return attack_batch_size(model, 1024, DEVICE) // TARGETS * TARGETS
 
 
 def attack_row(method, name):
@@ -167,8 +167,7 @@ def attack_row(method, name):
     heavy = name in ("point-transformer", "pointmlp")
     large = name == "pointnet" or (GPU and name != "dgcnn")
     batches = BATCHES[: 1 if heavy else None if large else 2]
-    usual = usual_batch(getattr(model, "lightness", 1))
-    points = attacked(batches[0] if heavy and GPU else usual)
+    points = attacked(batches[0] if heavy and GPU else usual_batch(model))
     fast = frozen(model)
     row = {"ours": step_cost(method, fast, points, replay=GPU and name in VICTIMS)}
     # The counter cannot follow a leaf into a module, hence the copy.
@@ -232,8 +231,8 @@ def defense_row(name):
 
 def black_box():
     """The share of a GSDA++ step that is not the passes of a user's model of PointNet's cost."""
-    points, model = attacked(usual_batch()), victim("pointnet").eval()
     free = nn.Sequential(nn.Flatten(), nn.Linear(3 * 1024, 2)).to(DEVICE)
+    points, model = attacked(usual_batch(free)), victim("pointnet").eval()
     rest, leaf = step_cost("gsda++", free, points), points.clone().requires_grad_()
     with reduced_precision(True), plainly():
         passes = seconds(lambda: torch.autograd.grad(model(leaf).sum(), leaf)) / len(points)

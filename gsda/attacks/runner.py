@@ -14,7 +14,7 @@ from gsda.geometry.clouds import as_clouds
 from gsda.geometry.draws import Draws
 from gsda.models.inference import device_of, logits_of, replayable
 from gsda.models.layers import evaluating, frozen
-from gsda.runtime.batches import batch_size, in_batches, reduced_precision
+from gsda.runtime.batches import attack_batch_size, in_batches, reduced_precision
 from gsda.runtime.progress import progress
 from gsda.settings.errors import InputError
 from gsda.settings.registry import Method, Options, find_attack
@@ -112,7 +112,7 @@ def attack_batches(
 
     total = len(clouds) - start + 1e-6  # the shares may add up to a hair more
     with progress(None, label or method.label, total=total, unit_scale=True, unit="cloud") as bar:
-        size = batch_size(clouds.shape[1], device, cpu_batch, getattr(plain, "lightness", 1))
+        size = attack_batch_size(plain, clouds.shape[1], device, cpu_batch)
         if device.type == "cuda" or not cpu_batch:  # a shape's targets share a batch and a basis
             repeats = int((clouds[:size] == clouds[0]).flatten(1).all(1).sum())
             size -= size % repeats

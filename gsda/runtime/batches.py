@@ -38,6 +38,16 @@ def batch_size(
     return cpu_batch or max(1, min(share // points, CPU_PAIRS // points**2))
 
 
+def attack_batch_size(
+    model: torch.nn.Module, points: int, device: torch.device, cpu_batch: int | None = None
+) -> int:
+    """The `batch_size` of attacks on `model`."""
+    lightness = getattr(model, "lightness", 1)
+    if device.type == "cuda" and lightness >= 1:
+        lightness *= 2  # to spread the fixed cost of a step's hundred small kernels
+    return batch_size(points, device, cpu_batch, lightness)
+
+
 def in_batches[T](work: Callable[[slice], T], stop: int, size: int, start: int = 0) -> Iterator[T]:
     """Call `work` on consecutive slices, halving their size whenever the GPU's memory runs out."""
     while start < stop:
