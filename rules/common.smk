@@ -29,9 +29,11 @@ PROVENANCE = f"{RESULTS}/provenance.json"
 REPORTING_CODE = code_digest(["gsda.stages.report"])
 
 # Snakemake believes --cores and counts no GPUs. These limits hold jobs to the hardware;
-# --resources overrides them, as the SLURM profile does.
+# --resources overrides them, as the SLURM profile does. Each card has a second job, which
+# starts up and then waits for its turn.
 workflow.global_resources.setdefault("hardware_cores", machine.cores())
-workflow.global_resources.setdefault("gpu", len(machine.cards()))
+workflow.global_resources.setdefault("gpu", 2 * len(machine.cards()))
+os.environ[machine.WORKFLOW] = str(os.getpid())
 
 # Left alone, glibc hands each step's large tensors back to the system and faults them in again,
 # which costs DGCNN and PointNet++ a quarter of their time on a CPU.

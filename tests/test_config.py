@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 import yaml
 
 import gsda
-from gsda.runtime.machine import own_card
+from gsda.runtime.machine import WORKFLOW, own_card
 from gsda.settings.config import resolve
 from gsda.settings.experiments import Plan, experiments_of, victims_in
 from gsda.settings.registry import ATTACKS, DEFENSES, TRAININGS
@@ -117,6 +118,16 @@ def test_jobs_take_different_cards(monkeypatch):
             assert {first, os.environ["CUDA_VISIBLE_DEVICES"]} == {"pretend-a", "pretend-b"}
     with offer():
         assert os.environ["CUDA_VISIBLE_DEVICES"] == first
+
+
+def test_workflows_do_not_wait_for_each_other_on_a_schedulers_card(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv(WORKFLOW, "1")
+    with own_card():
+        monkeypatch.setenv(WORKFLOW, "2")
+        with own_card():
+            assert len(list(tmp_path.glob("*.lock"))) == 2
 
 
 @pytest.mark.parametrize("table", [ATTACKS, DEFENSES, TRAININGS])

@@ -1,6 +1,8 @@
 """What differs on a GPU besides the kernels: recorded steps and reduced precision."""
 
 import copy
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -69,6 +71,13 @@ def test_a_recorded_step_trains_as_an_eager_one(train, recipe, monkeypatch):
     monkeypatch.setattr(loop, "Replayed", lambda step: step)
     eager = train_victim(twin, *train, recipe, 0)
     assert_close([e["loss"] for e in recorded], [e["loss"] for e in eager], atol=0.1, rtol=0)
+
+
+def test_cards_can_still_be_hidden_once_torch_is_imported():
+    """A job imports it while it waits for a card."""
+    code = "import os, torch; os.environ['CUDA_VISIBLE_DEVICES'] = ''\n"
+    code += "assert not torch.cuda.is_available()"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_lowpass_matches_the_cpu(train):

@@ -67,6 +67,26 @@ def test_jobs_are_held_to_the_cores_at_hand(study):
     assert running.max() <= len(os.sched_getaffinity(0))
 
 
+def test_jobs_start_together_on_a_lone_card_but_take_turns(tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    study = Folder(tmp_path, trainings=[], seeds=[0, 1], threads=1)
+    study.environment["CUDA_VISIBLE_DEVICES"] = "pretend"
+    (tmp_path / "scripts/train.py").write_text(
+        "import time\n"
+        "from gsda.runtime.job import running\n"
+        "with running(snakemake.log[0], gpu=True), open(snakemake.output[0], 'w') as file:\n"
+        "    print(time.time(), file=file)\n"
+        "    time.sleep(4)\n"
+        "    print(time.time(), file=file)\n"
+    )
+    made = [f"results/tiny/seed{seed}/pointnet/clean.safetensors" for seed in (0, 1)]
+    events = re.findall(r"\nlocalrule train|\nFinished.*train", study.snakemake(*made))
+    assert events[0] == events[1]
+    first, second = sorted(np.loadtxt(tmp_path / name).tolist() for name in made)
+    assert first[1] <= second[0]
+
+
 def test_metrics_come_from_the_saved_clouds(study):
     folder = study.results / "seed0/pointnet"
     saved, metrics = (

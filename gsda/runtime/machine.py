@@ -17,6 +17,8 @@ from pathlib import Path
 
 from gsda import __version__
 
+WORKFLOW = "GSDA_WORKFLOW_PID"  # set by the Snakemake that starts a job; on a cluster, its own
+
 
 def cores() -> int:
     """The cores that this process may use."""
@@ -56,17 +58,19 @@ def cards() -> list[str]:
 def own_card() -> Iterator[None]:
     """Hold a card that no other job of this user holds, and hide the rest from this process.
 
-    A job to which a scheduler has given its one card has nothing to choose.
+    A lone card may be a scheduler's, and its number mean another card to another workflow, so only
+    the jobs of one workflow take turns on it.
     """
-    present = cards()
-    if len(present) < 2:
+    if not (present := cards()):
         yield
         return
+    import torch  # takes seconds, in which another job may use the card
     from filelock import FileLock, Timeout
 
+    owner = os.getuid() if present[1:] else f"{os.getuid()}-{os.getenv(WORKFLOW, os.getpid())}"
     while True:
         for card in present:
-            lock = FileLock(Path(tempfile.gettempdir(), f"gsda-{os.getuid()}-card-{card}.lock"))
+            lock = FileLock(Path(tempfile.gettempdir(), f"gsda-{owner}-card-{card}.lock"))
             with suppress(Timeout):
                 lock.acquire(blocking=False)
             if lock.is_locked:
@@ -74,6 +78,7 @@ def own_card() -> Iterator[None]:
                 try:
                     yield
                 finally:
+                    torch.cuda.empty_cache()  # the next job sizes its batches by what is free
                     lock.release()
                 return
-        time.sleep(1)
+        time.sleep(0.05)
