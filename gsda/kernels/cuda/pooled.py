@@ -26,7 +26,7 @@ _FORWARD = {"P": 128, "C": 64, "num_warps": 4, "num_stages": 3}
 _BACKWARD = {"P": 64, "C": 64, "num_warps": 4, "num_stages": 1}
 # Fewer than four warps keep a cloud's chain of layers off Hopper's warp-group products. With those,
 # Triton 3.6's optimising assembler makes full-size PointNet's kernel read outside shared memory.
-_BACKWARD_CHAIN = _BACKWARD | {"C": 32, "num_warps": 2}
+_BACKWARD_CHAIN = _BACKWARD | {"P": 32, "C": 32, "num_warps": 2}
 _WEIGHT = {"G": 32, "C": 32, "num_warps": 4}
 
 

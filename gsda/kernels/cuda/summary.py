@@ -10,8 +10,8 @@ from torch import Tensor
 
 from gsda.kernels.cuda.tiles import GRADIENT, block, get, place, put
 
-_FORWARD = {"R": 128, "C": 128, "D": 64, "num_warps": 8, "num_stages": 3}
-_BACKWARD = {"R": 128, "C": 256, "D": 32, "num_warps": 8, "num_stages": 3}
+_FORWARD = {"R": 128, "C": 128, "D": 64, "num_warps": 4, "num_stages": 3}
+_BACKWARD = {"R": 128, "C": 256, "D": 64, "num_warps": 8, "num_stages": 3}
 
 
 @triton.jit
