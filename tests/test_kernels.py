@@ -13,11 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+import gsda
 from gsda import kernels
 from gsda.kernels import Edges, cpu
 from gsda.kernels.constants import constant, kept
 from gsda.kernels.cpu import sieve
-from gsda.runtime.batches import batch_size, reduced_precision
+from gsda.runtime.batches import attack_batch_size, batch_size, reduced_precision
 from tests.conftest import ROOT
 
 
@@ -407,6 +408,22 @@ def test_many_threads_do_not_multiply_large_graph_bases(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     sizes = [batch_size(points, torch.device("cpu"), lightness=8) for points in (1024, 10_000)]
     assert sizes == [64, 1]
+
+
+def test_gpu_batches_follow_free_memory_up_to_a_full_card(monkeypatch):
+    def sizes(gigabytes):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda card: (gigabytes * 10**9, None))
+        attacks = [attack_batch_size(model, 1024, card) for model in models]
+        return [*attacks, batch_size(1024, card)]
+
+    for name in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda card: 0)
+    card = torch.device("cuda")
+    models = [gsda.build_model(name, width=0.125) for name in ("pointnet", "dgcnn", "pointmlp")]
+    assert sizes(80) == sizes(140) == [1024, 512, 128, 256]
+    *attacks, judged = sizes(7)
+    assert attacks[1] >= 100, "a set of the gpu preset is one batch"
+    assert judged * 65e6 < 5e9, "the unfused DGCNN holds 65 MB a cloud"
 
 
 def test_a_weight_that_changes_in_place_is_packed_again():

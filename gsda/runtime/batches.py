@@ -13,8 +13,8 @@ CPU_POINTS_PER_THREAD = 2048
 CPU_PAIRS = 2**26  # of points, whatever the threads: each takes up to 16 bytes in a graph basis
 GPU_POINTS = 2**18  # enough to fill a large card
 GPU_MOST_POINTS = 2**20  # so that 1,024 channels of them stay within 32-bit indices
-# A first guess for a small one: what DGCNN's backward pass holds. Heavier models shrink from there.
-GPU_BYTES_PER_POINT = 32_768
+# A first guess for a small one: what the unfused DGCNN holds. Heavier models shrink from there.
+GPU_BYTES_PER_POINT = 65_536
 
 
 def default_device() -> torch.device:
@@ -32,7 +32,7 @@ def batch_size(
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
         free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        room = free * 2 // 3 // (GPU_BYTES_PER_POINT + 8 * points)
+        room = free * 2 // 3 // (int(GPU_BYTES_PER_POINT / lightness) + 8 * points)
         return max(1, min(room, int(lightness * GPU_POINTS), GPU_MOST_POINTS) // points)
     share = torch.get_num_threads() * int(lightness * CPU_POINTS_PER_THREAD)
     return cpu_batch or max(1, min(share // points, CPU_PAIRS // points**2))
