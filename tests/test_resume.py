@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -109,3 +110,22 @@ def test_each_recipe_trains_even_when_a_whole_batch_does_not_fit(recipe):
 
     history = fit(model, batch_loss, 192, recipe, 0)
     assert history[-1]["loss"] < 0.5 * history[0]["loss"]
+
+
+def test_a_batch_that_ran_out_of_memory_going_backward_is_let_go_before_the_retry():
+    model, inputs, saved, held = torch.nn.Linear(2, 1), torch.randn(8, 2), [], []
+
+    def overflow(gradient):
+        raise torch.OutOfMemoryError
+
+    def batch_loss(rows):
+        held.append(any(reference() is not None for reference in saved))
+        activations = inputs[rows]
+        loss = model(activations).mean()
+        if len(rows) > 2:
+            saved.append(weakref.ref(activations))
+            loss.register_hook(overflow)
+        return {"loss": loss}
+
+    fit(model, batch_loss, 8, Recipe(1), 0)
+    assert held == [False] * 6

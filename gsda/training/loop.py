@@ -41,17 +41,18 @@ def fit(
     rows = torch.zeros(batch, dtype=torch.long, device=device)
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
 
+    def accumulate(piece: Tensor) -> dict[str, Tensor]:
+        """A function of its own, so that a failed pass's activations are freed before a retry."""
+        report = batch_loss(piece)
+        (report["loss"] / pieces).backward()
+        return {key: value.detach() for key, value in report.items()}
+
     def backward() -> list[dict[str, Tensor]]:
         nonlocal pieces
         while True:
             model.zero_grad()
             try:
-                reports = []
-                for piece in rows.tensor_split(pieces):
-                    report = batch_loss(piece)
-                    (report["loss"] / pieces).backward()
-                    reports.append({key: value.detach() for key, value in report.items()})
-                return reports
+                return [accumulate(piece) for piece in rows.tensor_split(pieces)]
             except torch.OutOfMemoryError:
                 pieces *= 2
                 if 2 * pieces > batch:
